@@ -1,0 +1,290 @@
+//! The sliding log. The word is the newest entry; older ones lie in the slots of a ring.
+//!
+//! | bits     | field                                         |
+//! |----------|-----------------------------------------------|
+//! | 64..=126 | time of the entry                             |
+//! | 22..=63  | running total of cost, wrapping               |
+//! | 0..=21   | sequence number, whose low bits name its slot |
+//!
+//! A run starts at sequence 0 and total 0 whenever nothing is live. Once a run has gone round the ring,
+//! its sequence stays at or above the ring's size, and the ring holds at least one expired entry: the
+//! total from which the live ones count.
+
+use super::{Layout, MAX_USED, Mark, Meter};
+use crate::rule::Rule;
+
+const TOTAL_SHIFT: u32 = 22;
+const SEQUENCE_MASK: u64 = (1 << TOTAL_SHIFT) - 1;
+const TOTAL_MASK: u64 = u64::MAX >> TOTAL_SHIFT;
+/// The sequence counts to twice this.
+pub(crate) const MAX_SLOTS: usize = 1 << (TOTAL_SHIFT - 1);
+
+/// An entry outside the ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) time: u64,
+    pub(crate) cost: u64,
+}
+
+/// The words of a new run that holds `entries`, oldest first.
+pub(crate) fn words(entries: &[Entry]) -> impl Iterator<Item = u128> {
+    let mut total = 0;
+    entries.iter().enumerate().map(move |(sequence, entry)| {
+        total += entry.cost;
+        Packed { time: entry.time, total, sequence }.word()
+    })
+}
+
+/// Takes up to `cost` out of the entries made at `time`, which are interchangeable.
+pub(crate) fn refund(entries: &mut Vec<Entry>, mut cost: u64, time: u64) {
+    entries.retain_mut(|entry| {
+        if entry.time == time {
+            let part = cost.min(entry.cost);
+            entry.cost -= part;
+            cost -= part;
+        }
+        entry.cost > 0
+    });
+}
+
+/// Frees a quarter of the entries by merging the older half in pairs. A pair expires with its later
+/// entry, so this can only deny more.
+pub(crate) fn thin_out(entries: &mut Vec<Entry>) {
+    let pairs = entries.len() / 4;
+    for pair in 0..pairs {
+        let (older, newer) = (entries[2 * pair], entries[2 * pair + 1]);
+        entries[pair] = Entry { time: newer.time, cost: older.cost + newer.cost };
+    }
+    entries.drain(pairs..2 * pairs);
+}
+
+/// A ring's slots, whose number is 0 or a power of two. They may change under a reader, who then
+/// gets figures that mean nothing but do no harm, and must check the word again.
+pub(crate) trait Slots: Copy {
+    fn count(&self) -> usize;
+    fn load(&self, slot: usize) -> u128;
+    /// A guess at the slot of the oldest live entry.
+    fn hint(&self) -> usize;
+}
+
+#[derive(Clone, Copy)]
+struct NoSlots;
+
+impl Slots for NoSlots {
+    fn count(&self) -> usize {
+        0
+    }
+
+    fn load(&self, _slot: usize) -> u128 {
+        0
+    }
+
+    fn hint(&self) -> usize {
+        0
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Packed {
+    time: u64,
+    total: u64,
+    sequence: usize,
+}
+
+impl Packed {
+    #[inline(always)]
+    fn of(word: u128) -> Self {
+        let low = word as u64;
+        Self {
+            time: (word >> 64) as u64,
+            total: low >> TOTAL_SHIFT,
+            sequence: (low & SEQUENCE_MASK) as usize,
+        }
+    }
+
+    #[inline(always)]
+    fn word(&self) -> u128 {
+        u128::from(self.time) << 64 | u128::from(self.total << TOTAL_SHIFT | self.sequence as u64)
+    }
+
+    #[inline(always)]
+    fn total_since(&self, base: u64) -> u64 {
+        self.total.wrapping_sub(base) & TOTAL_MASK
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Log {
+    limit: u64,
+    pub(crate) period: u64,
+}
+
+impl Log {
+    pub(super) fn new(rule: &Rule) -> Self {
+        Self { limit: rule.limit(), period: rule.period_nanos() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn read<S: Slots>(&self, word: u128, slots: S, now: u64) -> Live<'_, S> {
+        let newest = Packed::of(word);
+        let now = now.max(newest.time);
+        let mut log = Live { plan: self, slots, newest, now, entries: 0, base: newest.total };
+        let is_live = |entry: Packed| entry.time + self.period > now;
+        if word != 0 && is_live(newest) {
+            // One slot is left out: the newest entry may be being copied into it.
+            let readable = 1 + newest.sequence.min(log.mask());
+            let guess = 1 + (newest.sequence.wrapping_sub(slots.hint()) & log.mask());
+            log.entries = first_failing(readable, guess, |age| is_live(log.entry(age)));
+            log.base = if log.entries < readable { log.entry(log.entries).total } else { 0 };
+        }
+        log
+    }
+}
+
+impl Layout for Log {
+    fn at(&self, word: u128, now: u64) -> impl Meter {
+        self.read(word, NoSlots, now)
+    }
+}
+
+/// The entries that are live at one instant.
+#[derive(Clone, Copy)]
+pub(crate) struct Live<'a, S> {
+    plan: &'a Log,
+    slots: S,
+    newest: Packed,
+    now: u64,
+    entries: usize,
+    /// The running total before the oldest live entry.
+    base: u64,
+}
+
+impl<S: Slots> Live<'_, S> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.entries
+    }
+
+    /// The slot of the entry that has `age` newer ones.
+    #[inline(always)]
+    pub(crate) fn slot(&self, age: usize) -> usize {
+        self.newest.sequence.wrapping_sub(age) & self.mask()
+    }
+
+    /// Oldest first.
+    pub(crate) fn to_entries(self) -> Vec<Entry> {
+        let mut before = self.base;
+        let entries = (0..self.entries).rev().map(|age| {
+            let entry = self.entry(age);
+            let cost = entry.total_since(std::mem::replace(&mut before, entry.total));
+            Entry { time: entry.time, cost }
+        });
+        entries.collect()
+    }
+
+    #[inline(always)]
+    fn mask(&self) -> usize {
+        self.slots.count().saturating_sub(1)
+    }
+
+    #[inline(always)]
+    fn entry(&self, age: usize) -> Packed {
+        if age == 0 { self.newest } else { Packed::of(self.slots.load(self.slot(age))) }
+    }
+
+    #[inline(always)]
+    fn total(&self) -> u64 {
+        self.newest.total_since(self.base)
+    }
+
+    #[inline(always)]
+    fn expires_in(&self, entry: Packed) -> u64 {
+        (entry.time + self.plan.period).saturating_sub(self.now)
+    }
+}
+
+impl<S: Slots> Meter for Live<'_, S> {
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        self.now
+    }
+
+    #[inline(always)]
+    fn capacity(&self) -> u64 {
+        self.plan.limit
+    }
+
+    #[inline(always)]
+    fn remaining(&self) -> u64 {
+        self.plan.limit.saturating_sub(self.total())
+    }
+
+    fn used(&self) -> (u64, u64) {
+        (self.total(), 1)
+    }
+
+    #[inline(always)]
+    fn fits(&self, cost: u64) -> bool {
+        self.total() + cost <= self.plan.limit
+    }
+
+    #[inline(always)]
+    fn wait_for(&self, cost: u64) -> u64 {
+        let excess = (self.total() + cost).saturating_sub(self.plan.limit);
+        if excess == 0 {
+            return 0;
+        }
+        let frees_enough = |age| self.entry(age).total_since(self.base) >= excess;
+        self.expires_in(self.entry(first_failing(self.entries, self.entries, frees_enough) - 1))
+    }
+
+    #[inline(always)]
+    fn reset_after(&self) -> u64 {
+        if self.entries == 0 { 0 } else { self.expires_in(self.newest) }
+    }
+
+    #[inline(always)]
+    fn add(self, cost: u64) -> Self {
+        let cost = cost.min(MAX_USED.saturating_sub(self.total()));
+        if cost == 0 {
+            return self;
+        }
+        let (base, total, sequence) = match self.newest.sequence + 1 {
+            _ if self.entries == 0 => (0, 0, 0),
+            next if next == 2 * self.slots.count() => (self.base, self.newest.total, next / 2),
+            next => (self.base, self.newest.total, next),
+        };
+        let newest = Packed { time: self.now, total: (total + cost) & TOTAL_MASK, sequence };
+        Self { newest, entries: self.entries + 1, base, ..self }
+    }
+
+    /// Entries never change in place; see [`refund`].
+    fn give_back(self, _cost: u64, _mark: Mark) -> Option<Self> {
+        None
+    }
+
+    #[inline(always)]
+    fn word(&self) -> u128 {
+        self.newest.word()
+    }
+}
+
+/// The first of `1..end` for which `holds` fails, or `end`. It holds for 0 and up to some point.
+/// The search widens from `guess`, so a good guess costs two probes.
+#[inline(always)]
+fn first_failing(end: usize, guess: usize, holds: impl Fn(usize) -> bool) -> usize {
+    let (mut good, mut bad) = (0, end);
+    let (mut probe, mut stride) = (guess.min(end.saturating_sub(1)), 1);
+    while good + 1 < bad {
+        if probe <= good || probe >= bad {
+            probe = good.midpoint(bad);
+        }
+        if holds(probe) {
+            (good, probe) = (probe, probe.saturating_add(stride));
+        } else {
+            (bad, probe) = (probe, probe.saturating_sub(stride));
+        }
+        stride = stride.saturating_mul(2);
+    }
+    bad.max(1)
+}

@@ -1,0 +1,159 @@
+//! Which rule a cell is under.
+//!
+//! Each cell points at the [`Era`] of its rule. Changing the rule appends an era and touches no cell;
+//! a cell follows the chain on its next call. An era is freed with the last cell that needs it.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::{Birth, Call, State};
+use crate::algorithm::Plan;
+use crate::decision::Decision;
+use crate::rule::Rule;
+use crate::sync::{ArcSwapOption, AtomicBool, Ordering};
+
+/// A rule for as long as it is in force.
+///
+/// The alignment frees pointer bits for [`Link`](super::link::Link), and keeps what calls read off
+/// the cache line of the reference count, which new keys write.
+#[repr(C, align(64))]
+pub(crate) struct Era {
+    pub(super) plan: Plan,
+    /// Set once `next` is. Setting it is the instant at which the rule changes. SeqCst, because a
+    /// caller that has just inserted a cell must not miss a change that then missed the cell.
+    ended: AtomicBool,
+    pub(crate) rule: Rule,
+    began: u64,
+    next: ArcSwapOption<Era>,
+    /// Shared by a chain, to count its eras.
+    census: Option<Arc<()>>,
+}
+
+impl Era {
+    /// An era outside any chain.
+    pub(crate) fn new(rule: Rule) -> Arc<Self> {
+        Self::beginning(rule, 0, None)
+    }
+
+    fn beginning(rule: Rule, began: u64, census: Option<Arc<()>>) -> Arc<Self> {
+        let (ended, next) = (AtomicBool::new(false), ArcSwapOption::empty());
+        Arc::new(Self { plan: Plan::new(&rule), ended, rule, began, next, census })
+    }
+
+    /// The decision for a key that has used nothing.
+    pub(crate) fn judge_unused(&self, call: Call) -> Decision {
+        self.plan.judge_unused(call.request, call.now.nanos)
+    }
+
+    #[inline(always)]
+    fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::SeqCst)
+    }
+
+    fn successor(&self) -> Option<Arc<Self>> {
+        if self.has_ended() { self.next.load_full() } else { None }
+    }
+}
+
+/// Unlinks a long chain without recursion.
+impl Drop for Era {
+    fn drop(&mut self) {
+        let mut next = self.next.swap(None);
+        while let Some(era) = next.and_then(Arc::into_inner) {
+            next = era.next.swap(None);
+        }
+    }
+}
+
+/// A limiter's rule over time.
+pub(crate) struct Eras {
+    /// The newest era, or one shortly before it.
+    recent: ArcSwap<Era>,
+}
+
+impl Eras {
+    pub(crate) fn new(rule: Rule) -> Self {
+        Self { recent: ArcSwap::new(Era::beginning(rule, 0, Some(Arc::new(())))) }
+    }
+
+    pub(crate) fn current(&self) -> Arc<Era> {
+        let mut era = self.recent.load_full();
+        while let Some(next) = era.successor() {
+            self.recent.compare_and_swap(&era, Arc::clone(&next));
+            era = next;
+        }
+        era
+    }
+
+    /// Puts `rule` in force from `now`, and returns how many eras are still needed.
+    pub(crate) fn begin(&self, rule: Rule, now: u64) -> usize {
+        loop {
+            let era = self.current();
+            if era.rule == rule {
+                return era.census.as_ref().map_or(1, Arc::strong_count);
+            }
+            let next = Era::beginning(rule, now.max(era.began), era.census.clone());
+            let won = era.next.compare_and_swap(&None::<Arc<Era>>, Some(next)).is_none();
+            // A loser completes the winner's change, and then makes its own.
+            era.ended.store(true, Ordering::SeqCst);
+            if won {
+                return self.current().census.as_ref().map_or(1, Arc::strong_count);
+            }
+        }
+    }
+}
+
+/// Where a call gets its rule.
+#[derive(Clone, Copy)]
+pub(crate) enum Ruling<'a> {
+    /// The newest of a limiter's rules.
+    Latest(&'a Eras),
+    /// The caller's. A cell under another rule converts when it first meets this one.
+    Given(&'a Arc<Era>),
+    /// The cell's own, for a limiter whose only cell always exists.
+    Own,
+}
+
+impl Ruling<'_> {
+    /// Whether a cell under `era` must convert before it is used.
+    #[inline(always)]
+    pub(crate) fn outdates(self, era: &Era) -> bool {
+        match self {
+            Self::Latest(_) | Self::Own => era.has_ended(),
+            Self::Given(given) => !std::ptr::eq(era, &**given) && era.rule != given.rule,
+        }
+    }
+
+    /// The era for a new cell.
+    pub(crate) fn current(self) -> Option<Arc<Era>> {
+        match self {
+            Self::Latest(eras) => Some(eras.current()),
+            Self::Given(era) => Some(Arc::clone(era)),
+            Self::Own => None,
+        }
+    }
+
+    /// `state` under the rule that holds at `now`.
+    pub(super) fn catch_up(
+        self,
+        mut state: State,
+        now: u64,
+        new_birth: impl Fn() -> Birth,
+    ) -> State {
+        match self {
+            Self::Given(era) if self.outdates(&state.era) => {
+                state.carry(Arc::clone(era), now, new_birth)
+            }
+            Self::Given(_) | Self::Own => state,
+            Self::Latest(eras) => {
+                while let Some(next) = state.era.successor() {
+                    let next = if state.history.is_unused() { eras.current() } else { next };
+                    let began = next.began;
+                    state = state.carry(next, began, &new_birth);
+                }
+                state
+            }
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! One key's state, and how calls change it without a lock.
+//!
+//! A call changes a cell by one CAS on its word. Anything else (eviction, reset, a new rule, a block)
+//! first *freezes* the word and then replaces the whole [`Node`] in its [`Home`]. Frozen carries no
+//! intent: whoever meets it installs an equivalent successor and goes on, so nobody waits.
+
+mod era;
+mod home;
+mod link;
+mod ring;
+mod word;
+
+use std::sync::Arc;
+
+pub(crate) use era::{Era, Eras, Ruling};
+pub(crate) use home::{Home, NoRoom, block, renew, reset, run};
+pub(crate) use link::Birth;
+pub(crate) use ring::collect_garbage;
+
+use self::link::{Link, Linked, Own};
+use self::ring::Log;
+use self::word::{Frozen, Step};
+use crate::algorithm::{History, Kinship, Layout, Mark, Meter, Op, Plan, Request, judge};
+use crate::clock::{LATEST_TIME, Now, Source};
+use crate::decision::Decision;
+use crate::sync::AtomicU128;
+
+/// A key with its state. The fields are flat so that a `u64` key makes it 32 bytes.
+pub(crate) struct Node<T> {
+    word: AtomicU128,
+    link: Link,
+    pub(crate) key: T,
+}
+
+impl<T> Node<T> {
+    pub(crate) fn new(key: T, state: State) -> Self {
+        let State { era, birth, blocked_until, history } = state;
+        let (word, log) = match history {
+            History::Word(word) => (word, Log::empty()),
+            History::Log { entries, as_of } => (0, Log::holding(entries, as_of)),
+        };
+        Self {
+            word: AtomicU128::new(word),
+            link: Link::new(Own { era, birth, blocked_until, log }),
+            key,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn cell(&self) -> Cell<'_> {
+        Cell { word: &self.word, link: &self.link }
+    }
+}
+
+/// Everything in a cell, as a plain value.
+pub(crate) struct State {
+    pub(crate) era: Arc<Era>,
+    birth: Birth,
+    blocked_until: u64,
+    history: History,
+}
+
+impl State {
+    pub(crate) fn unused(era: Arc<Era>, birth: Birth) -> Self {
+        Self { era, birth, blocked_until: 0, history: History::UNUSED }
+    }
+
+    /// Moves to `era` at the instant `at`. Earlier reservations lapse, by a new birth, where their
+    /// cost can no longer be told apart.
+    pub(crate) fn carry(self, era: Arc<Era>, at: u64, new_birth: impl FnOnce() -> Birth) -> Self {
+        let (history, kinship) =
+            self.history.carry((&self.era.rule, &self.era.plan), (&era.rule, &era.plan), at);
+        let birth = if kinship == Kinship::Same { self.birth } else { new_birth() };
+        Self { era, birth, history, ..self }
+    }
+}
+
+/// A request on its way to a cell.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) request: Request,
+    pub(crate) now: Now,
+    /// For a refund, the cell that it must go to.
+    pub(crate) birth: Option<Birth>,
+}
+
+impl Call {
+    #[inline(always)]
+    pub(crate) fn new(op: Op, cost: u64, now: Now) -> Self {
+        Self { request: Request { op, cost }, now, birth: None }
+    }
+}
+
+/// A decision, and what it takes to undo it or to wait for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Verdict {
+    pub(crate) decision: Decision,
+    /// The clock reading from which the decision's spans count.
+    pub(crate) reading: u64,
+    pub(crate) mark: Mark,
+    /// `None` if no cell was involved.
+    pub(crate) birth: Option<Birth>,
+    pub(crate) blocked: bool,
+}
+
+impl Verdict {
+    pub(crate) fn without_cell(decision: Decision, now: Now) -> Self {
+        Self {
+            decision: decision.later_by(now.lag),
+            reading: now.nanos - now.lag,
+            mark: Mark::default(),
+            birth: None,
+            blocked: false,
+        }
+    }
+}
+
+/// The parts of a cell that calls cannot change.
+#[derive(Clone, Copy)]
+struct Terms {
+    birth: Birth,
+    blocked_until: u64,
+}
+
+impl Terms {
+    /// How much of a block is left. Charges and refunds are accounts, which a block does not stop.
+    #[inline(always)]
+    fn blocked_for(self, call: &Call) -> u64 {
+        match call.request.op {
+            Op::Charge | Op::Refund(_) => 0,
+            _ => self.blocked_until.saturating_sub(call.now.nanos),
+        }
+    }
+
+    /// Judges `call` on the meter that `read` gives for an instant.
+    #[inline(always)]
+    fn judge<M: Meter>(self, call: &Call, read: impl FnOnce(u64) -> M) -> (M, Option<M>, Verdict) {
+        let blocked_for = self.blocked_for(call);
+        let meter = read(call.now.nanos + blocked_for);
+        let (next, decision) = judge(meter, call.request, blocked_for);
+        let verdict = Verdict {
+            decision: decision.later_by(call.now.lag),
+            reading: meter.now() - blocked_for - call.now.lag,
+            mark: next.unwrap_or(meter).mark(),
+            birth: Some(self.birth),
+            blocked: blocked_for > 0,
+        };
+        (meter, next, verdict)
+    }
+}
+
+/// A node's state, seen without its key.
+#[derive(Clone, Copy)]
+pub(crate) struct Cell<'a> {
+    word: &'a AtomicU128,
+    link: &'a Link,
+}
+
+/// What a sweep found.
+pub(crate) enum Idleness {
+    /// It was idle and is now frozen, to be removed.
+    Retired,
+    /// It is as good as new from this instant on.
+    RestedAt(u64),
+}
+
+impl<'a> Cell<'a> {
+    #[inline(always)]
+    pub(crate) fn era(self) -> &'a Era {
+        self.link.era()
+    }
+
+    /// Carries out `call`. `None` if the cell is frozen or under a rule that no longer holds.
+    ///
+    /// The three one-word algorithms are inlined, so that callers pay only for the figures they read.
+    #[inline(always)]
+    pub(crate) fn apply(
+        self,
+        call: Call,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Option<Verdict> {
+        if let Linked::Shared(era, birth) = self.link.get()
+            && !ruling.outdates(era)
+            && call.birth.is_none()
+        {
+            let terms = Terms { birth, blocked_until: 0 };
+            match &era.plan {
+                Plan::Bucket(plan) => return self.update(plan, terms, call, clock).ok(),
+                Plan::Fixed(plan) => return self.update(plan, terms, call, clock).ok(),
+                Plan::Counter(plan) => return self.update(plan, terms, call, clock).ok(),
+                Plan::Log(_) => {}
+            }
+        }
+        self.apply_any(call, ruling, clock)
+    }
+
+    #[inline(never)]
+    fn apply_any(self, call: Call, ruling: Ruling<'_>, clock: &dyn Source) -> Option<Verdict> {
+        let (era, terms) = (self.era(), self.terms());
+        if ruling.outdates(era) {
+            return None;
+        }
+        if call.birth.is_some_and(|birth| birth != terms.birth) {
+            return Some(Verdict::without_cell(Decision::UNLIMITED, call.now));
+        }
+        match (&era.plan, self.link.get()) {
+            (Plan::Log(plan), Linked::Own(own)) => {
+                own.log.apply(self.word, plan, terms, call, clock)
+            }
+            (Plan::Log(_), Linked::Shared(..)) => Err(Frozen),
+            (Plan::Bucket(plan), _) => self.update(plan, terms, call, clock),
+            (Plan::Fixed(plan), _) => self.update(plan, terms, call, clock),
+            (Plan::Counter(plan), _) => self.update(plan, terms, call, clock),
+        }
+        .ok()
+    }
+
+    #[inline(always)]
+    fn update(
+        self,
+        plan: &impl Layout,
+        terms: Terms,
+        mut call: Call,
+        clock: &(impl Source + ?Sized),
+    ) -> Result<Verdict, Frozen> {
+        // The word that the reading is known to be newer than.
+        let mut read_after = None;
+        word::update(
+            self.word,
+            #[inline(always)]
+            |seen| {
+                let (meter, next, verdict) = terms.judge(&call, |now| plan.at(seen, now));
+                // A cell with no time of its own may replace one that was evicted while this call
+                // stalled, and must not be backdated.
+                let doubt = seen == 0 || (meter.doubts_denial() && !verdict.decision.is_allowed());
+                if doubt && read_after != Some(seen) {
+                    (call.now, read_after) = (clock.read(), Some(seen));
+                    return Step::Retry;
+                }
+                match next {
+                    Some(next) => Step::Swap(next.word(), verdict),
+                    None => Step::Keep(verdict),
+                }
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn terms(self) -> Terms {
+        match self.link.get() {
+            Linked::Shared(_, birth) => Terms { birth, blocked_until: 0 },
+            Linked::Own(own) => Terms { birth: own.birth, blocked_until: own.blocked_until },
+        }
+    }
+
+    fn log(self) -> Option<(&'a Log, &'a crate::algorithm::log::Log)> {
+        match (self.link.get(), &self.era().plan) {
+            (Linked::Own(own), Plan::Log(plan)) => Some((&own.log, plan)),
+            _ => None,
+        }
+    }
+
+    /// Stops all updates for good, and returns the final state.
+    pub(crate) fn freeze(self) -> State {
+        let Terms { birth, blocked_until } = self.terms();
+        let history = match self.log() {
+            Some((log, plan)) => log.seal(self.word, plan),
+            None => History::Word(word::freeze(self.word)),
+        };
+        State { era: self.link.share_era(), birth, blocked_until, history }
+    }
+
+    /// Freezes the cell if it has been as good as new since `cutoff`.
+    #[inline]
+    pub(crate) fn retire_if_idle(self, cutoff: Option<u64>) -> Idleness {
+        let (plan, blocked_until) = (&self.era().plan, self.terms().blocked_until);
+        let retire = |word: &AtomicU128| {
+            let step = |seen| match plan.rested_at(seen).max(blocked_until) {
+                rested_at if Some(rested_at) <= cutoff => {
+                    Step::Swap(word::frozen(seen), Idleness::Retired)
+                }
+                rested_at => Step::Keep(Idleness::RestedAt(rested_at)),
+            };
+            // Whoever froze it first is dealing with it.
+            word::update(word, step).unwrap_or(Idleness::RestedAt(LATEST_TIME))
+        };
+        match self.log() {
+            Some((log, _)) => log.seal_if_retired(self.word, retire),
+            None => retire(self.word),
+        }
+    }
+
+    /// The bytes that this cell owns outside its node.
+    pub(crate) fn heap_bytes(self) -> usize {
+        match self.link.get() {
+            Linked::Shared(..) => 0,
+            Linked::Own(own) => allocation(size_of::<Own>()) + own.log.heap_bytes(self.word),
+        }
+    }
+}
+
+/// What a typical allocator spends on a block of `size` bytes.
+pub(crate) fn allocation(size: usize) -> usize {
+    (size + size_of::<usize>()).next_multiple_of(16)
+}

@@ -1,0 +1,111 @@
+//! Waiting for all the limits of a composite at once.
+
+use std::time::Duration;
+
+use super::Composite;
+use super::joint::{self, Attempts, Parts, decide};
+use crate::clock::Clock;
+use crate::decision::{Decision, Denied};
+use crate::key::{Key, KeyHasher};
+use crate::limiter::wait::{Joined, Line, Waiter};
+use crate::limiter::{Limiter, Mode, RateLimiter};
+
+/// Waits for `parts` without booking ahead: a turn booked in one limit would have to be held while
+/// the others come free.
+pub(crate) struct JointLine<'a, P, C> {
+    pub(crate) parts: P,
+    pub(crate) clock: &'a C,
+}
+
+impl<P: Parts, C: Clock> Line for JointLine<'_, P, C> {
+    type Ticket = Attempts;
+
+    fn join(&self, within: u64) -> Joined<Attempts> {
+        let mut attempts = Attempts::new();
+        let mut decision = decide(&self.parts, Mode::Take, &mut attempts);
+        if decision.is_allowed() && decision.wait() > within {
+            // A queue's turn is too far off.
+            self.leave(std::mem::take(&mut attempts));
+            decision = Decision::retry(decision.wait(), 0, decision.wait());
+        }
+        Joined { decision, reading: self.clock.now(), ticket: Some(attempts) }
+    }
+
+    fn leave(&self, mut attempts: Attempts) {
+        joint::undo(&self.parts, 0..attempts.len(), &mut attempts);
+    }
+
+    fn is_blocked(&self) -> bool {
+        false
+    }
+}
+
+impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
+    /// Blocks the thread, on the first limiter's clock, until every limit allows `cost`. Nothing is
+    /// held meanwhile, and waiters are not served in order.
+    ///
+    /// # Errors
+    /// At once, if the cost can never fit one of the limits.
+    pub fn wait<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Decision, Denied>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        self.wait_timeout(key, cost, Duration::MAX)
+    }
+
+    /// [`wait`](Self::wait), for at most `timeout`.
+    ///
+    /// # Errors
+    /// As soon as it is known that the wait would be longer.
+    pub fn wait_timeout<Q: ?Sized>(
+        &self,
+        key: &Q,
+        cost: u64,
+        timeout: Duration,
+    ) -> Result<Decision, Denied>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
+        let clock = line.clock;
+        Waiter::new(line, timeout).block_on(clock)
+    }
+
+    /// [`wait`](Self::wait) as a future, which is safe to cancel.
+    ///
+    /// # Errors
+    /// At once, if the cost can never fit one of the limits.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_async<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Decision, Denied>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        self.wait_timeout_async(key, cost, Duration::MAX).await
+    }
+
+    /// [`wait_timeout`](Self::wait_timeout) as a future, which is safe to cancel.
+    ///
+    /// # Errors
+    /// As soon as it is known that the wait would be longer than `timeout`.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_timeout_async<Q: ?Sized>(
+        &self,
+        key: &Q,
+        cost: u64,
+        timeout: Duration,
+    ) -> Result<Decision, Denied>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
+        let clock = line.clock;
+        Waiter::new(line, timeout).run(clock).await
+    }
+
+    fn line<'a, Q: ?Sized>(&'a self, key: &'a Q, cost: u64) -> Option<JointLine<'a, impl Parts, C>>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        Some(JointLine { parts: self.on(key, cost), clock: self.0.first()?.clock() })
+    }
+}

@@ -1,0 +1,202 @@
+//! The answer to a call.
+
+use std::fmt;
+use std::time::Duration;
+
+/// What to do with a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// Go on at once.
+    Now,
+    /// Go on after this delay. The turn is taken; only a leaky queue answers this.
+    After(Duration),
+    /// Denied. With no other traffic the same call is allowed after exactly this wait.
+    RetryIn(Duration),
+    /// Denied, and waiting cannot help: the cost is above the rule's capacity.
+    Never,
+}
+
+/// Ordered from best to worst, so that the worst of several is their maximum.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Kind {
+    Allowed,
+    Retry,
+    Never,
+}
+
+/// A limiter's answer, with the figures that response headers need.
+#[must_use = "a limiter only answers; the caller must act on the decision"]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Decision {
+    /// The delay if allowed, the wait if denied. Times here are nanoseconds.
+    wait: u64,
+    remaining: u64,
+    reset_after: u64,
+    refused_by: u32,
+    kind: Kind,
+}
+
+impl Decision {
+    /// Builds a decision, for your own [`RateLimiter`](crate::RateLimiter).
+    ///
+    /// Durations saturate at 2<sup>64</sup> − 1 nanoseconds (584 years).
+    pub fn new(outcome: Outcome, remaining: u64, reset_after: Duration) -> Self {
+        let reset_after = nanos(reset_after);
+        match outcome {
+            Outcome::Now => Self::allowed(0, remaining, reset_after),
+            Outcome::After(delay) => Self::allowed(nanos(delay), remaining, reset_after),
+            Outcome::RetryIn(wait) => Self::retry(nanos(wait), remaining, reset_after),
+            Outcome::Never => Self::never(remaining, reset_after),
+        }
+    }
+
+    /// Whether the request may go on (after [`delay`](Self::delay), in a leaky queue).
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        self.kind == Kind::Allowed
+    }
+
+    /// The largest cost that would be allowed right after this call.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// How long until the same call is allowed. `Some` only when denied and waiting can help.
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        (self.kind == Kind::Retry).then(|| Duration::from_nanos(self.wait))
+    }
+
+    /// How long until the key is as good as new.
+    #[inline]
+    pub fn reset_after(&self) -> Duration {
+        Duration::from_nanos(self.reset_after)
+    }
+
+    /// How long to hold an allowed request back. Zero except in a leaky queue.
+    #[inline]
+    pub fn delay(&self) -> Duration {
+        Duration::from_nanos(if self.is_allowed() { self.wait } else { 0 })
+    }
+
+    /// The answer in a form to `match` on.
+    #[inline]
+    pub fn outcome(&self) -> Outcome {
+        match self.kind {
+            Kind::Allowed if self.wait == 0 => Outcome::Now,
+            Kind::Allowed => Outcome::After(Duration::from_nanos(self.wait)),
+            Kind::Retry => Outcome::RetryIn(Duration::from_nanos(self.wait)),
+            Kind::Never => Outcome::Never,
+        }
+    }
+
+    /// The position, among the limits decided together, of the one that refused with the longest
+    /// wait. A lone limiter is at position 0. `None` when allowed.
+    #[inline]
+    pub fn refused_by(&self) -> Option<usize> {
+        (!self.is_allowed()).then_some(self.refused_by as usize)
+    }
+
+    /// `Ok` if allowed, for use with `?`.
+    ///
+    /// # Errors
+    /// [`Denied`], holding this decision, if it is a denial.
+    #[inline]
+    pub fn into_result(self) -> Result<Self, Denied> {
+        if self.is_allowed() { Ok(self) } else { Err(Denied(self)) }
+    }
+
+    /// The answer when no limit applies.
+    pub(crate) const UNLIMITED: Self = Self::allowed(0, u64::MAX, 0);
+
+    #[inline]
+    pub(crate) const fn allowed(delay: u64, remaining: u64, reset_after: u64) -> Self {
+        Self { wait: delay, remaining, reset_after, refused_by: 0, kind: Kind::Allowed }
+    }
+
+    #[inline]
+    pub(crate) const fn retry(wait: u64, remaining: u64, reset_after: u64) -> Self {
+        Self { wait, remaining, reset_after, refused_by: 0, kind: Kind::Retry }
+    }
+
+    #[inline]
+    pub(crate) const fn never(remaining: u64, reset_after: u64) -> Self {
+        Self { wait: 0, remaining, reset_after, refused_by: 0, kind: Kind::Never }
+    }
+
+    /// The delay or the wait, in nanoseconds.
+    #[inline]
+    pub(crate) fn wait(&self) -> u64 {
+        self.wait
+    }
+
+    /// This decision once its delay has been sat out.
+    pub(crate) fn after_delay(self) -> Self {
+        Self { wait: 0, reset_after: self.reset_after.saturating_sub(self.wait), ..self }
+    }
+
+    /// This decision for a clock that must first make up `lag` nanoseconds.
+    #[inline]
+    pub(crate) fn later_by(self, lag: u64) -> Self {
+        if lag == 0 {
+            return self;
+        }
+        let later = |span: u64| if span == 0 { 0 } else { span.saturating_add(lag) };
+        Self { wait: later(self.wait), reset_after: later(self.reset_after), ..self }
+    }
+
+    /// The joint decision of several limits: the worst answer and the tightest figures.
+    #[inline]
+    pub(crate) fn joint(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut joint = Self::UNLIMITED;
+        for (position, part) in (0..).zip(parts) {
+            if (part.kind, part.wait) > (joint.kind, joint.wait) {
+                (joint.kind, joint.wait) = (part.kind, part.wait);
+                joint.refused_by = if part.is_allowed() { 0 } else { position };
+            }
+            joint.remaining = joint.remaining.min(part.remaining);
+            joint.reset_after = joint.reset_after.max(part.reset_after);
+        }
+        joint
+    }
+}
+
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("outcome", &self.outcome())
+            .field("remaining", &self.remaining)
+            .field("reset_after", &self.reset_after())
+            .field("refused_by", &self.refused_by())
+            .finish()
+    }
+}
+
+/// The error of a reservation or a wait that was refused. Nothing was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Denied(pub(crate) Decision);
+
+impl Denied {
+    /// The denial, with its wait and figures.
+    pub fn decision(&self) -> Decision {
+        self.0
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.retry_after() {
+            Some(wait) => write!(f, "rate limit reached; retry in {wait:?}"),
+            None => f.write_str("the cost is above the rule's capacity and can never be allowed"),
+        }
+    }
+}
+
+impl std::error::Error for Denied {}
+
+/// Whole nanoseconds, saturating.
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

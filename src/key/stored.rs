@@ -1,0 +1,228 @@
+//! The forms in which keys are kept, all of bounded size.
+
+use std::any::TypeId;
+use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
+
+use castaway::match_type;
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use super::{Lookup, random};
+
+/// The most that a key other than text may feed to its hasher and still be kept whole.
+const MAX_WHOLE: usize = 256;
+
+/// How keys of one type are kept. It is known at compile time, so branches on it vanish.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// The type has one value, so there is no map.
+    Unit,
+    /// As it is: it owns no heap memory.
+    Plain,
+    Text,
+    Capped,
+}
+
+impl Form {
+    #[inline(always)]
+    pub(crate) fn of<K: 'static>() -> Self {
+        let id = TypeId::of::<K>();
+        if size_of::<K>() == 0 {
+            Self::Unit
+        } else if !std::mem::needs_drop::<K>() {
+            Self::Plain
+        } else if id == TypeId::of::<String>() || id == TypeId::of::<Vec<u8>>() {
+            Self::Text
+        } else {
+            Self::Capped
+        }
+    }
+}
+
+/// Makes digests under a secret key, so that nobody can aim at another's.
+#[derive(Clone, Copy)]
+pub(crate) struct Digester(u64, u64);
+
+impl Digester {
+    pub(crate) fn new() -> Self {
+        Self(random(), random())
+    }
+
+    #[inline]
+    pub(crate) fn of<Q: Hash + ?Sized>(&self, key: &Q) -> [u64; 2] {
+        let mut hasher = SipHasher13::new_with_keys(self.0, self.1);
+        key.hash(&mut hasher);
+        hasher.finish128().as_u64().into()
+    }
+
+    #[inline(never)]
+    fn of_bytes(&self, bytes: &[u8]) -> [u64; 2] {
+        SipHasher13::new_with_keys(self.0, self.1).hash(bytes).as_u64().into()
+    }
+}
+
+/// A string of bytes in three words: the bytes themselves and their length, or a digest.
+#[derive(Clone, Copy, Eq)]
+pub(crate) struct Text([u64; 3]);
+
+impl Text {
+    /// The text of `key`, which looks up a `K` whose form is [`Form::Text`].
+    #[inline(always)]
+    pub(crate) fn of<K, Q: Lookup<K, Via> + ?Sized, Via>(key: &Q, digester: &Digester) -> Self {
+        // Only a user's own `Lookup` is not one of the types that show their bytes.
+        Self::shown_by(key, digester)
+            .or_else(|| Self::shown_by(&key.to_key(), digester))
+            .unwrap_or(Self([0; 3]))
+    }
+
+    #[inline(always)]
+    fn shown_by<Q: ?Sized>(key: &Q, digester: &Digester) -> Option<Self> {
+        let bytes = match_type!(key, {
+            &str as text => text.as_bytes(),
+            &String as text => text.as_bytes(),
+            &[u8] as bytes => bytes,
+            &Vec<u8> as bytes => bytes.as_slice(),
+            _ => return None,
+        });
+        Some(Self::new(bytes, digester))
+    }
+
+    /// Two loads that overlap cover any length without a copy; the length tells them apart.
+    #[inline(always)]
+    pub(crate) fn new(bytes: &[u8], digester: &Digester) -> Self {
+        let length = (bytes.len() as u64) << 56;
+        let long = |bytes: &[u8]| bytes.first_chunk().map_or(0, |chunk| u64::from_le_bytes(*chunk));
+        let short =
+            |bytes: &[u8]| bytes.first_chunk().map_or(0, |chunk| u32::from_le_bytes(*chunk));
+        Self(match bytes.len() {
+            n @ 8..16 => [long(bytes), long(&bytes[n - 8..]), length],
+            n @ 16..24 => [long(bytes), long(&bytes[8..]), long(&bytes[n - 8..]) >> 8 | length],
+            n @ 4..8 => [short(bytes).into(), short(&bytes[n - 4..]).into(), length],
+            n @ 1..4 => {
+                [u32::from_le_bytes([bytes[0], bytes[n / 2], bytes[n - 1], 0]).into(), 0, length]
+            }
+            0 => [0; 3],
+            _ => {
+                let [low, high] = digester.of_bytes(bytes);
+                [low, high, u64::MAX]
+            }
+        })
+    }
+}
+
+/// Word by word: as a vector, the words would go through memory and stall the load.
+impl PartialEq for Text {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0[0] == other.0[0] && self.0[1] == other.0[1] && self.0[2] == other.0[2]
+    }
+}
+
+impl Hash for Text {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|word| state.write_u64(*word));
+    }
+}
+
+/// Looks up a key that is kept as it is.
+pub(crate) struct PlainRef<'a, Q: ?Sized, Via>(&'a Q, PhantomData<Via>);
+
+impl<'a, Q: ?Sized, Via> PlainRef<'a, Q, Via> {
+    #[inline(always)]
+    pub(crate) fn new(key: &'a Q, _digester: &Digester) -> Self {
+        Self(key, PhantomData)
+    }
+}
+
+impl<Q: Hash + ?Sized, Via> Hash for PlainRef<'_, Q, Via> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl<K, Q: Lookup<K, Via> + ?Sized, Via> Lookup<K, ()> for PlainRef<'_, Q, Via> {
+    #[inline(always)]
+    fn matches(&self, key: &K) -> bool {
+        Q::matches(self.0, key)
+    }
+
+    #[inline]
+    fn to_key(&self) -> K {
+        Q::to_key(self.0)
+    }
+}
+
+/// A key that owns heap memory.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Capped<K> {
+    Whole(K),
+    Digest([u64; 2]),
+}
+
+impl<K: Hash> Hash for Capped<K> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Whole(key) => key.hash(state),
+            Self::Digest(digest) => state.write_u64(digest[0]),
+        }
+    }
+}
+
+/// Looks up a [`Capped`] key.
+pub(crate) struct CappedRef<'a, Q: ?Sized, Via>(Capped<&'a Q>, PhantomData<Via>);
+
+impl<'a, Q: Hash + ?Sized, Via> CappedRef<'a, Q, Via> {
+    #[inline(always)]
+    pub(crate) fn new(key: &'a Q, digester: &Digester) -> Self {
+        let mut length = Length(0);
+        key.hash(&mut length);
+        let form = if length.0 <= MAX_WHOLE {
+            Capped::Whole(key)
+        } else {
+            Capped::Digest(digester.of(key))
+        };
+        Self(form, PhantomData)
+    }
+}
+
+impl<Q: Hash + ?Sized, Via> Hash for CappedRef<'_, Q, Via> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl<K, Q: Lookup<K, Via> + ?Sized, Via> Lookup<Capped<K>, ()> for CappedRef<'_, Q, Via> {
+    #[inline(always)]
+    fn matches(&self, key: &Capped<K>) -> bool {
+        match (&self.0, key) {
+            (Capped::Whole(ours), Capped::Whole(theirs)) => Q::matches(ours, theirs),
+            (Capped::Digest(ours), Capped::Digest(theirs)) => ours == theirs,
+            _ => false,
+        }
+    }
+
+    fn to_key(&self) -> Capped<K> {
+        match self.0 {
+            Capped::Whole(key) => Capped::Whole(Q::to_key(key)),
+            Capped::Digest(digest) => Capped::Digest(digest),
+        }
+    }
+}
+
+/// Counts the bytes that a key feeds to a hasher.
+struct Length(usize);
+
+impl Hasher for Length {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = self.0.saturating_add(bytes.len());
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 as u64
+    }
+}

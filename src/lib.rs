@@ -1,0 +1,24 @@
+#![doc = include_str!("../README.md")]
+
+mod algorithm;
+mod cell;
+mod clock;
+mod composite;
+mod decision;
+mod key;
+mod limiter;
+mod rule;
+mod sync;
+mod table;
+
+#[cfg(feature = "tokio")]
+pub use clock::TokioClock;
+pub use clock::{Clock, FakeClock, SystemClock};
+pub use composite::{Claims, Composite, Report};
+pub use decision::{Decision, Denied, Outcome};
+pub use key::{DefaultHasher, Key, KeyHasher, Lookup};
+#[cfg(feature = "tokio")]
+pub use limiter::Paced;
+pub use limiter::{Builder, Held, Keyless, Limiter, RateLimiter, Reservation, Settle, Stats};
+pub use rule::{Algorithm, Rule, RuleError};
+pub use table::WhenFull;

@@ -1,0 +1,247 @@
+//! From a key to its cell: many small papaya maps, swept one at a time, under one cap.
+
+mod hashing;
+#[cfg_attr(keypace_loom, path = "map_loom.rs")]
+mod map;
+mod overflow;
+mod solo;
+mod sweep;
+
+use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use crossbeam_utils::CachePadded;
+
+pub use overflow::WhenFull;
+pub(crate) use overflow::{Coarsen, Overflow, Place};
+pub(crate) use solo::Solo;
+pub(crate) use sweep::Upkeep;
+
+use self::hashing::Hashing;
+use self::map::{Domain, Guard, Map};
+use self::sweep::Schedule;
+use crate::cell::{self, Birth, Call, Home, NoRoom, Node, Ruling, State, Verdict};
+use crate::clock::{Now, Source};
+use crate::key::{Key, Lookup};
+use crate::sync::{AtomicU64, AtomicUsize, Ordering};
+
+/// A shard of this many keys is swept or resized in well under a millisecond.
+const KEYS_PER_SHARD: usize = 2048;
+/// More would cost known keys cache misses.
+const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 512 };
+/// Lookups that a batch starts before it decides any, so that their cache misses overlap.
+const OVERLAP: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sizing {
+    pub(crate) max_keys: usize,
+    pub(crate) expected_keys: usize,
+}
+
+/// One cache line, which only its first key writes.
+#[repr(align(64))]
+struct Shard<T, S>(OnceLock<Map<T, S>>);
+
+pub(crate) struct Table<T, S> {
+    /// A power of two of them.
+    shards: Box<[Shard<T, S>]>,
+    hashing: Hashing<S>,
+    domain: Domain,
+    /// One for each shard.
+    schedules: Box<[Schedule]>,
+    sizing: Sizing,
+    counts: Box<CachePadded<Counts>>,
+}
+
+/// Relaxed throughout: nothing is published through them.
+#[derive(Default)]
+struct Counts {
+    /// Nodes, and places claimed for nodes about to be inserted.
+    keys: AtomicUsize,
+    evicted: AtomicU64,
+    /// The shard that the next `tidy` takes.
+    cursor: AtomicUsize,
+}
+
+impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
+    pub(crate) fn new(hasher: S, sizing: Sizing) -> Self {
+        let shards = (sizing.max_keys / KEYS_PER_SHARD).min(MAX_SHARDS).next_power_of_two();
+        Self {
+            shards: (0..shards).map(|_| Shard(OnceLock::new())).collect(),
+            hashing: Hashing(hasher),
+            domain: Domain::new(),
+            schedules: (0..shards).map(|_| Schedule::default()).collect(),
+            sizing,
+            counts: Box::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn run<Q: Lookup<T, Via> + ?Sized, Via>(
+        &self,
+        key: &Q,
+        call: Call,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Result<Verdict, NoRoom> {
+        let guard = self.domain.pin();
+        let slot = self.slot(key, &guard);
+        slot.run(slot.find(), call, ruling, clock)
+    }
+
+    /// Runs `call` for each of `items` in order, under one pin.
+    #[inline]
+    pub(crate) fn run_each<I, Q: Lookup<T, Via>, Via>(
+        &self,
+        items: impl Iterator<Item = (I, Q, Call)>,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+        mut done: impl FnMut(I, Call, Result<Verdict, NoRoom>),
+    ) {
+        let mut items = items.fuse();
+        let guard = self.domain.pin();
+        let mut run = smallvec::SmallVec::<[_; OVERLAP]>::new();
+        loop {
+            for (item, key, call) in items.by_ref().take(OVERLAP) {
+                let slot = self.slot(&key, &guard);
+                let (hash, found) = (slot.hash, slot.find());
+                run.push((item, key, call, hash, found));
+            }
+            if run.is_empty() {
+                return;
+            }
+            for (item, key, call, hash, found) in run.drain(..) {
+                let slot = Slot { table: self, key: &key, hash, guard: &guard, via: PhantomData };
+                // An earlier item may have made the key since.
+                done(item, call, slot.run(found.or_else(|| slot.find()), call, ruling, clock));
+            }
+        }
+    }
+
+    pub(crate) fn reset<Q: Lookup<T, Via> + ?Sized, Via>(&self, key: &Q) {
+        cell::reset(&self.slot(key, &self.domain.pin()));
+    }
+
+    pub(crate) fn block<Q: Lookup<T, Via> + ?Sized, Via>(
+        &self,
+        key: &Q,
+        ruling: Ruling<'_>,
+        now: Now,
+        span: u64,
+    ) -> Result<(), NoRoom> {
+        cell::block(&self.slot(key, &self.domain.pin()), ruling, now, span)
+    }
+
+    #[inline(always)]
+    fn slot<'a, 'k, Q: Hash + ?Sized, Via>(
+        &'a self,
+        key: &'k Q,
+        guard: &'a Guard<'a>,
+    ) -> Slot<'a, 'k, T, S, Q, Via> {
+        Slot { table: self, key, hash: self.hashing.of(key), guard, via: PhantomData }
+    }
+
+    fn is_full(&self) -> bool {
+        self.counts.keys.load(Ordering::Relaxed) >= self.sizing.max_keys
+    }
+
+    /// The keys that one shard should have room for from the start.
+    fn expected_per_shard(&self) -> usize {
+        self.sizing.expected_keys.min(self.sizing.max_keys).div_ceil(self.shards.len())
+    }
+}
+
+/// One key's place in a table, under a pin.
+struct Slot<'a, 'k, T, S, Q: ?Sized, Via> {
+    table: &'a Table<T, S>,
+    key: &'k Q,
+    hash: u64,
+    guard: &'a Guard<'a>,
+    via: PhantomData<Via>,
+}
+
+impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via>
+    Slot<'a, '_, T, S, Q, Via>
+{
+    #[inline(always)]
+    fn run(
+        &self,
+        found: Option<&'a Node<T>>,
+        call: Call,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Result<Verdict, NoRoom> {
+        match found.and_then(|node| node.cell().apply(call, ruling, clock)) {
+            Some(verdict) => Ok(verdict),
+            None => cell::run(&Slot { ..*self }, found, call, ruling, clock),
+        }
+    }
+
+    /// papaya uses the low bits and the top seven.
+    #[inline(always)]
+    fn shard(&self) -> usize {
+        (self.hash >> 40) as usize & (self.table.shards.len() - 1)
+    }
+
+    #[inline(always)]
+    fn map(&self) -> Option<&'a Map<T, S>> {
+        self.table.shards.get(self.shard())?.0.get()
+    }
+}
+
+impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via> Home
+    for Slot<'a, '_, T, S, Q, Via>
+{
+    type Key = T;
+    type Handle = &'a Node<T>;
+
+    #[inline(always)]
+    fn find(&self) -> Option<Self::Handle> {
+        self.map()?.get(self.hash, |key| self.key.matches(key), self.guard)
+    }
+
+    #[inline]
+    fn miss(&self, ruling: Ruling<'_>, now: u64) -> Result<Birth, NoRoom> {
+        let misses = self.table.note_miss(self.shard(), ruling, now, self.guard);
+        // The last place may have gone to this very key, on another thread.
+        if self.table.is_full() && self.find().is_none() {
+            Err(NoRoom)
+        } else {
+            Ok(Birth::new(misses))
+        }
+    }
+
+    #[inline]
+    fn create(&self, state: State) -> Result<(), NoRoom> {
+        let table = self.table;
+        let claim = |keys| (keys < table.sizing.max_keys).then_some(keys + 1);
+        if table.counts.keys.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_err() {
+            return self.find().map(drop).ok_or(NoRoom);
+        }
+        let map = table.shards[self.shard()].0.get_or_init(|| {
+            Map::new(&table.domain, table.hashing.clone(), table.expected_per_shard())
+        });
+        if !map.insert(Node::new(self.key.to_key(), state), self.guard) {
+            table.counts.keys.fetch_sub(1, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn replace(&self, old: &Self::Handle, state: State) -> bool {
+        self.map()
+            .is_some_and(|map| map.replace(old, Node::new(old.key.clone(), state), self.guard))
+    }
+
+    fn remove(&self, old: &Self::Handle) -> bool {
+        let removed = self.map().is_some_and(|map| map.remove(self.hash, old, self.guard));
+        if removed {
+            self.table.counts.keys.fetch_sub(1, Ordering::Relaxed);
+        }
+        removed
+    }
+
+    fn new_birth(&self) -> Birth {
+        Birth::new(self.table.schedules[self.shard()].count())
+    }
+}

@@ -1,0 +1,201 @@
+//! Eviction and growth, one shard at a time, on the calls that miss.
+//!
+//! A miss sweeps its own shard when enough misses have come to fill the shard's map, or when half of
+//! the keys that survived the last sweep could be idle. Each visit to a key is thus paid for by a miss,
+//! an eviction or a call on that key.
+
+use std::hash::BuildHasher;
+
+use super::map::{self, Guard};
+use super::{Slot, Table};
+use crate::cell::{self, Home, Idleness, Node, Ruling, allocation};
+use crate::key::{Key, Whole};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
+
+/// Below the cap, a key stays this long after it is as good as new. Under a generous rule that is
+/// true between any two calls, and making the key anew each time would be slow.
+const GRACE: u64 = 1_000_000_000;
+/// Maps grow fourfold up to this many slots, which saves copies while the waste is small.
+const SMALL_MAP: usize = 4096;
+/// papaya's bytes for each key: nine a slot, and about two slots a key.
+const SLOT_BYTES: usize = 18;
+/// Keys that an estimate of memory looks at.
+const SAMPLE: usize = 4096;
+
+/// When a shard is next swept. Relaxed throughout: a wrong guess only moves a sweep.
+#[derive(Default)]
+pub(super) struct Schedule {
+    misses: AtomicU32,
+    /// The count of misses at the last sweep.
+    swept_at: AtomicU32,
+    survivors: AtomicU32,
+    /// The misses that the map had room for after the last sweep.
+    room: AtomicU32,
+    half_rested_at: AtomicU64,
+}
+
+impl Schedule {
+    #[inline]
+    pub(super) fn count(&self) -> u32 {
+        self.misses.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
+    }
+
+    /// Whether a sweep is due and falls to this caller. One that stalls holds up no later one.
+    #[inline]
+    fn claim(&self, misses: u32, cutoff: u64, full: bool) -> bool {
+        let swept_at = self.swept_at.load(Ordering::Relaxed);
+        let patience = if full {
+            self.survivors.load(Ordering::Relaxed) / 8
+        } else {
+            self.room.load(Ordering::Relaxed)
+        };
+        let waited = misses.wrapping_sub(swept_at).cast_signed();
+        let due = waited > patience.cast_signed()
+            || cutoff >= self.half_rested_at.load(Ordering::Relaxed);
+        let claimed = due
+            && self
+                .swept_at
+                .compare_exchange(swept_at, misses, Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok();
+        if claimed {
+            self.half_rested_at.store(u64::MAX, Ordering::Relaxed);
+        }
+        claimed
+    }
+}
+
+/// What any table can do, whatever its keys.
+pub(crate) trait Upkeep {
+    fn len(&self) -> usize;
+    fn evicted(&self) -> u64;
+    fn bytes(&self) -> usize;
+    /// Evicts every key that has been as good as new since `cutoff`, and returns how many.
+    fn evict(&self, ruling: Ruling<'_>, now: u64, cutoff: u64) -> usize;
+    /// Sweeps the next shard in turn, which brings its cells under the current rule.
+    fn tidy(&self, ruling: Ruling<'_>, now: u64);
+}
+
+impl<T: Key, S: BuildHasher + Clone> Upkeep for Table<T, S> {
+    fn len(&self) -> usize {
+        self.counts.keys.load(Ordering::Relaxed)
+    }
+
+    fn evicted(&self) -> u64 {
+        self.counts.evicted.load(Ordering::Relaxed)
+    }
+
+    fn bytes(&self) -> usize {
+        let guard = self.domain.pin();
+        let nodes =
+            self.shards.iter().filter_map(|shard| shard.0.get()).flat_map(|map| map.nodes(&guard));
+        let (sampled, heap) = nodes
+            .take(SAMPLE)
+            .fold((0, 0), |(count, bytes), node| (count + 1, bytes + node.cell().heap_bytes()));
+        let per_key = allocation(size_of::<Node<T>>()) + SLOT_BYTES + heap / usize::max(sampled, 1);
+        size_of_val(&*self.shards)
+            + size_of_val(&*self.schedules)
+            + self.len().saturating_mul(per_key)
+    }
+
+    fn evict(&self, ruling: Ruling<'_>, now: u64, cutoff: u64) -> usize {
+        (0..self.shards.len())
+            .map(|shard| self.sweep(shard, ruling, now, Some(cutoff), &self.domain.pin()))
+            .sum()
+    }
+
+    fn tidy(&self, ruling: Ruling<'_>, now: u64) {
+        let shard = self.counts.cursor.fetch_add(1, Ordering::Relaxed) % self.shards.len();
+        self.sweep(shard, ruling, now, now.checked_sub(GRACE), &self.domain.pin());
+    }
+}
+
+impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
+    /// Counts a miss, sweeps the shard if that is due, and returns the count.
+    #[inline]
+    pub(super) fn note_miss(
+        &self,
+        shard: usize,
+        ruling: Ruling<'_>,
+        now: u64,
+        guard: &Guard<'_>,
+    ) -> u32 {
+        let schedule = &self.schedules[shard];
+        let (misses, full) = (schedule.count(), self.is_full());
+        let cutoff = if full { Some(now) } else { now.checked_sub(GRACE) };
+        if schedule.claim(misses, cutoff.unwrap_or(0), full) {
+            self.sweep(shard, ruling, now, cutoff, guard);
+        }
+        misses
+    }
+
+    /// Evicts the shard's idle keys, makes room for those to come, and returns how many went.
+    #[cold]
+    fn sweep(
+        &self,
+        shard: usize,
+        ruling: Ruling<'_>,
+        now: u64,
+        cutoff: Option<u64>,
+        guard: &Guard<'_>,
+    ) -> usize {
+        let map = self.shards[shard].0.get();
+        let mut evicted = 0;
+        // Collected first: with no CAS between them, the cache misses on the nodes overlap.
+        let nodes: Vec<_> = map
+            .iter()
+            .flat_map(|map| map.nodes(guard))
+            .map(|node| (node, node.cell().era()))
+            .collect();
+        let mut rested = Vec::with_capacity(nodes.len());
+        for (mut node, era) in nodes {
+            // Under a given rule, other cells may rightly have other rules.
+            if matches!(ruling, Ruling::Latest(_)) && ruling.outdates(era) {
+                let slot: Slot<'_, '_, T, S, T, Whole> = self.slot(&node.key, guard);
+                cell::renew(&slot, &node, ruling, now, |state| state);
+                let Some(successor) =
+                    slot.find().filter(|node| !ruling.outdates(node.cell().era()))
+                else {
+                    continue;
+                };
+                node = successor;
+            }
+            match node.cell().retire_if_idle(cutoff) {
+                Idleness::RestedAt(time) => rested.push(time),
+                Idleness::Retired => {
+                    evicted += usize::from(
+                        map.is_some_and(|map| map.remove(self.hashing.of(&node.key), node, guard)),
+                    )
+                }
+            }
+        }
+        self.counts.keys.fetch_sub(evicted, Ordering::Relaxed);
+        self.counts.evicted.fetch_add(evicted as u64, Ordering::Relaxed);
+
+        let survivors = rested.len();
+        let room = room_for(survivors.max(self.expected_per_shard() * 8 / 9));
+        if let Some(map) = map {
+            if !self.is_full() {
+                map.grow_to(room, guard);
+            }
+            map::flush(guard);
+        }
+        let half_rested_at =
+            if survivors == 0 { now } else { *rested.select_nth_unstable((survivors - 1) / 2).1 };
+        let schedule = &self.schedules[shard];
+        let small = |count: usize| count.min(i32::MAX as usize) as u32;
+        schedule.survivors.store(small(survivors), Ordering::Relaxed);
+        schedule.room.store(small(room - survivors), Ordering::Relaxed);
+        // A floor of 1 keeps a clock at zero from making every miss a sweep.
+        schedule.half_rested_at.store(half_rested_at.max(1), Ordering::Relaxed);
+        evicted
+    }
+}
+
+/// The keys that fit in the smallest map with an eighth to spare for `keys`.
+fn room_for(keys: usize) -> usize {
+    let mut slots = ((keys + keys / 8) * 4 / 3 + 1).next_power_of_two().max(16);
+    if slots < SMALL_MAP && slots.trailing_zeros() % 2 == 1 {
+        slots *= 2;
+    }
+    slots / 4 * 3
+}
