@@ -11,6 +11,13 @@ mod rule;
 mod sync;
 mod table;
 
+#[cfg(feature = "tower")]
+pub mod http;
+pub mod policy;
+#[cfg(feature = "redis")]
+pub mod redis;
+pub mod store;
+
 #[cfg(feature = "tokio")]
 pub use clock::TokioClock;
 pub use clock::{Clock, FakeClock, SystemClock};
