@@ -2,7 +2,7 @@
 
 mod claims;
 pub(crate) mod joint;
-mod wait;
+pub(crate) mod wait;
 
 use std::sync::Arc;
 

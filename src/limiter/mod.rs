@@ -1,7 +1,7 @@
 //! The keyed interface.
 
-mod builder;
-mod cells;
+pub(crate) mod builder;
+pub(crate) mod cells;
 mod interface;
 mod keyless;
 #[cfg(feature = "tokio")]
