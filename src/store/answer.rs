@@ -1,0 +1,80 @@
+use smallvec::SmallVec;
+
+use super::Claim;
+use crate::decision::Decision;
+
+/// A store's decision on the claims of one request, with each claim's own figures.
+#[must_use = "a store only answers; the caller must act on the decision"]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    decision: Decision,
+    parts: SmallVec<[Decision; 4]>,
+    degraded: bool,
+}
+
+impl Answer {
+    /// The answer made of `parts`, one for each of `claims`, in order.
+    #[inline]
+    pub fn new(claims: &[Claim<'_>], parts: impl IntoIterator<Item = Decision>) -> Self {
+        let parts: SmallVec<_> = parts.into_iter().collect();
+        Self { decision: joint(claims, &parts), parts, degraded: false }
+    }
+
+    /// This answer, marked as made without the store's usual state.
+    pub fn degraded(self) -> Self {
+        Self { degraded: true, ..self }
+    }
+
+    /// The joint decision of the claims that are not shadows: the longest wait or delay, the least
+    /// remaining, the latest reset. [`Decision::refused_by`] is a position among all the claims.
+    #[inline]
+    pub fn decision(&self) -> Decision {
+        self.decision
+    }
+
+    /// Each claim's own decision, in order.
+    #[inline]
+    pub fn parts(&self) -> &[Decision] {
+        &self.parts
+    }
+
+    /// Whether the store was out of reach, so that the rules' [`Outage`](super::Outage) settings
+    /// decided.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.degraded
+    }
+
+    /// This answer once its delay has been sat out.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn after_delay(mut self) -> Self {
+        for decision in self.parts.iter_mut().chain([&mut self.decision]) {
+            if decision.is_allowed() {
+                *decision = decision.after_delay();
+            }
+        }
+        self
+    }
+
+    /// The denial for a turn in a queue that was too far off and has been given back.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn too_late(mut self) -> Self {
+        let delay = self.decision.wait();
+        let denial = Decision::retry(delay, 0, delay);
+        let late = |part: &Decision| part.is_allowed() && part.wait() == delay;
+        let culprit =
+            self.parts.iter().map(|part| if late(part) { denial } else { Decision::UNLIMITED });
+        self.decision = Decision::joint(culprit);
+        self.parts.iter_mut().filter(|part| late(part)).for_each(|part| *part = denial);
+        self
+    }
+}
+
+/// The joint decision of the claims that are not shadows.
+#[inline]
+pub(super) fn joint(claims: &[Claim<'_>], parts: &[Decision]) -> Decision {
+    let enforced = |(claim, part): (&Claim<'_>, &Decision)| {
+        if claim.rule.is_shadow() { Decision::UNLIMITED } else { *part }
+    };
+    Decision::joint(claims.iter().zip(parts).map(enforced))
+}
