@@ -1,3 +1,47 @@
-//! Not written yet.
+//! The 24-cell matrix under criterion, to follow one cell from change to change:
+//!
+//! ```text
+//! cargo bench --bench micro -- '10k u64 keys, allowed, 1 thread/keypace'
+//! ```
+//!
+//! criterion times one contender after another. For ratios between them, use `scripts/bench`, which
+//! interleaves them.
 
-fn main() {}
+#[allow(dead_code, reason = "the comparison uses the rest")]
+mod common;
+
+use std::time::Duration;
+
+use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+
+use common::entrant::Lap;
+
+/// One sample, long enough that starting its threads does not matter.
+const SAMPLE: Duration = Duration::from_millis(25);
+
+fn matrix(criterion: &mut Criterion) {
+    common::matrix::for_each_cell(&mut |cell, entrants| {
+        let mut group = criterion.benchmark_group(cell.to_string());
+        group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(1));
+        let lap = Lap { threads: cell.threads, warm_up: SAMPLE / 5, length: SAMPLE };
+        for (who, entrant) in entrants {
+            let name = who.to_string();
+            group.bench_function(&name, |bencher| {
+                // Threads must stop together, so a lap has a set length and is scaled to `calls`.
+                bencher.iter_custom(|calls| {
+                    let mut laps = std::iter::repeat_with(|| entrant.lap(&name, lap));
+                    let nanos = laps.find(|nanos| nanos.is_finite()).expect("laps never run out");
+                    Duration::from_secs_f64(nanos * calls as f64 / 1e9)
+                });
+            });
+        }
+        group.finish();
+    });
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(500));
+    targets = matrix
+}
+criterion_main!(benches);
