@@ -1,0 +1,18 @@
+//! Stand-ins that loom can see into. Each is one loom atomic; a loom mutex would order more than the
+//! real thing does, and so hide bugs.
+//!
+//! Their bookkeeping is in std's types, which add no ordering that loom knows of. Loom runs all its
+//! threads on one, so no std lock may be held across a loom call.
+
+mod atomic;
+mod interned;
+mod once;
+mod swap;
+
+pub(crate) use atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use interned::AtomicU128;
+pub(crate) use once::OnceLock;
+pub(crate) use swap::{ArcSwap, ArcSwapOption};
+
+/// Does not yield: a thread that needs another to move must spin until loom fails the model.
+pub(crate) fn pause(_rounds: u32) {}

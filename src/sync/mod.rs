@@ -1,0 +1,11 @@
+//! The one place that picks the atomics, so that loom runs the code that ships.
+//!
+//! Whatever hands a value from one thread to another must come from here. Loom takes a handover that
+//! it cannot see for a data race.
+
+#[cfg_attr(keypace_loom, path = "loom/mod.rs")]
+mod primitives;
+
+pub(crate) use std::sync::atomic::Ordering;
+
+pub(crate) use primitives::*;

@@ -1,0 +1,17 @@
+//! What ships.
+
+#[allow(unused_imports, reason = "not yet imported from here")]
+pub(crate) use std::sync::OnceLock;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+#[allow(unused_imports, reason = "not yet imported from here")]
+pub(crate) use arc_swap::{ArcSwap, ArcSwapOption};
+pub(crate) use portable_atomic::{AtomicU64, AtomicU128};
+
+/// Lets the core idle for a moment. It waits for nobody.
+#[inline]
+pub(crate) fn pause(rounds: u32) {
+    for _ in 0..rounds {
+        std::hint::spin_loop();
+    }
+}
