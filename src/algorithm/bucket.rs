@@ -147,6 +147,11 @@ impl Meter for Level<'_> {
     }
 
     #[inline(always)]
+    fn take(self, cost: u64) -> Self {
+        Self { level: self.with(cost), booked: false, ..self }
+    }
+
+    #[inline(always)]
     fn book(self, cost: u64) -> Option<(u64, Self)> {
         let level = self.with(cost);
         let turn = if self.plan.queue { self.delay() } else { self.wait_for(cost) };

@@ -150,6 +150,12 @@ pub(crate) trait Meter: Copy {
         self.wait_for(self.capacity())
     }
 
+    /// [`add`](Self::add) for a cost that fits, so that nothing can saturate.
+    #[inline(always)]
+    fn take(self, cost: u64) -> Self {
+        self.add(cost)
+    }
+
     /// How long a cost that fits must be held back.
     #[inline(always)]
     fn delay(&self) -> u64 {
@@ -210,7 +216,7 @@ pub(crate) fn judge<M: Meter>(
         }
         turn
     } else if blocked_for == 0 && meter.fits(cost) {
-        let after = meter.add(cost);
+        let after = meter.take(cost);
         let decision = Decision::allowed(meter.delay(), after.remaining(), after.reset_after());
         return ((!matches!(op, Op::Peek)).then_some(after), decision);
     } else {

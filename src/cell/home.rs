@@ -28,19 +28,16 @@ pub(crate) trait Home {
 /// The key has no cell and cannot get one.
 pub(crate) struct NoRoom;
 
-/// Carries out `call`, making, thawing or converting the cell as needed. `found` is what a lookup
-/// has just given.
-#[inline(never)]
+/// Carries out `call`, making, thawing or converting the cell as needed.
 pub(crate) fn run<H: Home>(
     home: &H,
-    mut found: Option<H::Handle>,
     call: Call,
     ruling: Ruling<'_>,
     clock: &dyn Source,
 ) -> Result<Verdict, NoRoom> {
     loop {
-        if let Some(node) = &found {
-            if let Some(verdict) = node.cell().apply_any(call, ruling, clock) {
+        if let Some(node) = &home.find() {
+            if let Some(verdict) = node.cell().apply(call, ruling, clock) {
                 return Ok(verdict);
             }
             renew(home, node, ruling, call.now.nanos, |state| state);
@@ -54,7 +51,6 @@ pub(crate) fn run<H: Home>(
             }
             home.create(State::unused(era, birth))?;
         }
-        found = home.find();
     }
 }
 

@@ -115,6 +115,10 @@ impl Verdict {
     }
 }
 
+/// The result of a function that is not inlined. Without a type of its own, it would share its memory
+/// with the inlined path's result, and every figure would be worked out whether it is read or not.
+pub(crate) struct Apart<T>(pub(crate) T);
+
 /// The parts of a cell that calls cannot change.
 #[derive(Clone, Copy)]
 struct Terms {
@@ -147,6 +151,26 @@ impl Terms {
         };
         (meter, next, verdict)
     }
+
+    /// What `call` does to the word `seen`. `Retry` asks for a clock reading that can be `trusted`
+    /// to be newer than the word.
+    #[inline(always)]
+    fn step(self, plan: &impl Layout, seen: u128, call: &Call, trusted: bool) -> Step<Verdict> {
+        let (meter, next, verdict) = self.judge(
+            call,
+            #[inline(always)]
+            |now| plan.at(seen, now),
+        );
+        // A cell with no time of its own may replace one that was evicted while this call stalled,
+        // and must not be backdated.
+        if !trusted && (seen == 0 || (meter.doubts_denial() && !verdict.decision.is_allowed())) {
+            return Step::Retry;
+        }
+        match next {
+            Some(next) => Step::Swap(next.word(), verdict),
+            None => Step::Keep(verdict),
+        }
+    }
 }
 
 /// A node's state, seen without its key.
@@ -170,33 +194,68 @@ impl<'a> Cell<'a> {
         self.link.era()
     }
 
-    /// Carries out `call`. `None` if the cell is frozen or under a rule that no longer holds.
-    ///
-    /// The three one-word algorithms are inlined, so that callers pay only for the figures they read.
+    /// The short way, inlined into callers so that they pay only for the figures they read: one
+    /// try on a plain cell. `None` means that nothing happened and [`run`] must take over.
     #[inline(always)]
-    pub(crate) fn apply(
+    pub(crate) fn try_once(
         self,
-        call: Call,
+        request: Request,
+        now: Option<Now>,
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Option<Verdict> {
-        if let Linked::Shared(era, birth) = self.link.get()
-            && !ruling.outdates(era)
-            && call.birth.is_none()
-        {
-            let terms = Terms { birth, blocked_until: 0 };
-            match &era.plan {
-                Plan::Bucket(plan) => return self.update(plan, terms, call, clock).ok(),
-                Plan::Fixed(plan) => return self.update(plan, terms, call, clock).ok(),
-                Plan::Counter(plan) => return self.update(plan, terms, call, clock).ok(),
-                Plan::Log(_) => {}
-            }
+        let Linked::Shared(era, birth) = self.link.get() else {
+            let Apart(verdict) = self.try_own(request.op, request.cost, now, ruling, clock);
+            return verdict;
+        };
+        if ruling.outdates(era) {
+            return None;
         }
-        self.apply_any(call, ruling, clock)
+        let terms = Terms { birth, blocked_until: 0 };
+        word::try_update(
+            self.word,
+            #[inline(always)]
+            |seen| {
+                // A reading taken after the word was loaded is beyond doubt.
+                let trusted = now.is_none();
+                let now = match now {
+                    Some(now) => now,
+                    None => clock.read(),
+                };
+                let call = &Call { request, now, birth: None };
+                match &era.plan {
+                    Plan::Bucket(plan) => terms.step(plan, seen, call, trusted),
+                    Plan::Fixed(plan) => terms.step(plan, seen, call, trusted),
+                    Plan::Counter(plan) => terms.step(plan, seen, call, trusted),
+                    Plan::Log(_) => Step::Retry,
+                }
+            },
+        )
+        .unwrap_or(None)
     }
 
     #[inline(never)]
-    fn apply_any(self, call: Call, ruling: Ruling<'_>, clock: &dyn Source) -> Option<Verdict> {
+    fn try_own(
+        self,
+        op: Op,
+        cost: u64,
+        now: Option<Now>,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Apart<Option<Verdict>> {
+        let call = Call::new(op, cost, now.unwrap_or_else(|| clock.read()));
+        Apart(match (self.log(), op) {
+            // The common case gets a copy of its own, with the other operations folded away.
+            (Some((log, plan)), Op::Take) if !ruling.outdates(self.era()) => log
+                .apply(self.word, plan, self.terms(), Call::new(Op::Take, cost, call.now), clock)
+                .ok(),
+            _ => self.apply(call, ruling, clock),
+        })
+    }
+
+    /// Carries out `call`. `None` if the cell is frozen or under a rule that no longer holds.
+    #[inline(never)]
+    fn apply(self, call: Call, ruling: Ruling<'_>, clock: &dyn Source) -> Option<Verdict> {
         let (era, terms) = (self.era(), self.terms());
         if ruling.outdates(era) {
             return None;
@@ -204,14 +263,11 @@ impl<'a> Cell<'a> {
         if call.birth.is_some_and(|birth| birth != terms.birth) {
             return Some(Verdict::without_cell(Decision::UNLIMITED, call.now));
         }
-        match (&era.plan, self.link.get()) {
-            (Plan::Log(plan), Linked::Own(own)) => {
-                own.log.apply(self.word, plan, terms, call, clock)
-            }
-            (Plan::Log(_), Linked::Shared(..)) => Err(Frozen),
-            (Plan::Bucket(plan), _) => self.update(plan, terms, call, clock),
-            (Plan::Fixed(plan), _) => self.update(plan, terms, call, clock),
-            (Plan::Counter(plan), _) => self.update(plan, terms, call, clock),
+        match &era.plan {
+            Plan::Bucket(plan) => self.update(plan, terms, call, clock),
+            Plan::Fixed(plan) => self.update(plan, terms, call, clock),
+            Plan::Counter(plan) => self.update(plan, terms, call, clock),
+            Plan::Log(plan) => self.log()?.0.apply(self.word, plan, terms, call, clock),
         }
         .ok()
     }
@@ -222,28 +278,17 @@ impl<'a> Cell<'a> {
         plan: &impl Layout,
         terms: Terms,
         mut call: Call,
-        clock: &(impl Source + ?Sized),
+        clock: &dyn Source,
     ) -> Result<Verdict, Frozen> {
         // The word that the reading is known to be newer than.
         let mut read_after = None;
-        word::update(
-            self.word,
-            #[inline(always)]
-            |seen| {
-                let (meter, next, verdict) = terms.judge(&call, |now| plan.at(seen, now));
-                // A cell with no time of its own may replace one that was evicted while this call
-                // stalled, and must not be backdated.
-                let doubt = seen == 0 || (meter.doubts_denial() && !verdict.decision.is_allowed());
-                if doubt && read_after != Some(seen) {
-                    (call.now, read_after) = (clock.read(), Some(seen));
-                    return Step::Retry;
-                }
-                match next {
-                    Some(next) => Step::Swap(next.word(), verdict),
-                    None => Step::Keep(verdict),
-                }
-            },
-        )
+        word::update(self.word, |seen| {
+            let step = terms.step(plan, seen, &call, read_after == Some(seen));
+            if let Step::Retry = step {
+                (call.now, read_after) = (clock.read(), Some(seen));
+            }
+            step
+        })
     }
 
     #[inline(always)]
@@ -254,6 +299,7 @@ impl<'a> Cell<'a> {
         }
     }
 
+    #[inline(always)]
     fn log(self) -> Option<(&'a Log, &'a crate::algorithm::log::Log)> {
         match (self.link.get(), &self.era().plan) {
             (Linked::Own(own), Plan::Log(plan)) => Some((&own.log, plan)),

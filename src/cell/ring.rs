@@ -102,7 +102,11 @@ impl View<'_> {
     /// One try at `call`. `Keep(None)` asks for a ring of another size.
     #[inline(always)]
     fn step(self, plan: &log::Log, terms: Terms, call: &Call, seen: u128) -> Step<Option<Verdict>> {
-        let (live, next, verdict) = terms.judge(call, |now| self.read(plan, seen, now));
+        let (live, next, verdict) = terms.judge(
+            call,
+            #[inline(always)]
+            |now| self.read(plan, seen, now),
+        );
         let Some(next) = next.filter(|next| next.word() != seen) else {
             return if self.still(seen) { Step::Keep(Some(verdict)) } else { Step::Retry };
         };
@@ -167,14 +171,18 @@ impl Log {
                 }
                 continue;
             }
-            let step = |seen| {
-                if seen == 0 {
-                    // As in any cell with no time of its own.
-                    call.now = clock.read();
-                }
-                view.step(plan, terms, &call, seen)
-            };
-            if let Ok(Some(verdict)) = word::update(view.word, step) {
+            let stepped = word::update(
+                view.word,
+                #[inline(always)]
+                |seen| {
+                    if seen == 0 {
+                        // As in any cell with no time of its own.
+                        call.now = clock.read();
+                    }
+                    view.step(plan, terms, &call, seen)
+                },
+            );
+            if let Ok(Some(verdict)) = stepped {
                 return Ok(verdict);
             }
             self.rebuild(pointer, view, plan, call.now.nanos, |_| {}, guard);

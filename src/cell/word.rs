@@ -5,9 +5,8 @@ use crate::sync::{AtomicU128, Ordering, pause};
 const FROZEN: u128 = 1 << 127;
 
 /// A loser steps aside for this many pauses, so that the winner keeps the cache line for a run of
-/// calls. It doubles with each loss in a row, up to the longest.
-const FIRST_PAUSE: u32 = 16;
-const LONGEST_PAUSE: u32 = 64;
+/// calls.
+const PAUSE: u32 = 64;
 
 /// The word takes no more updates.
 pub(super) struct Frozen;
@@ -22,30 +21,52 @@ pub(super) enum Step<T> {
 
 /// Applies `step` atomically. It may run many times, so it must leave effects to its caller.
 #[inline(always)]
+#[allow(clippy::redundant_closure, reason = "a call through `&mut` is not always inlined")]
 pub(super) fn update<T>(
     word: &AtomicU128,
     mut step: impl FnMut(u128) -> Step<T>,
 ) -> Result<T, Frozen> {
-    let mut rounds = FIRST_PAUSE;
     loop {
-        // Acquire pairs with the Release below. It brings the ring slots that were filled before
-        // the word was written, and makes any later clock reading at least as new as the writer's.
-        let seen = word.load(Ordering::Acquire);
-        if seen & FROZEN != 0 {
-            return Err(Frozen);
-        }
-        match step(seen) {
-            Step::Keep(result) => return Ok(result),
-            Step::Swap(next, result) => {
-                if word.compare_exchange(seen, next, Ordering::Release, Ordering::Relaxed).is_ok() {
-                    return Ok(result);
-                }
-                pause(rounds);
-                rounds = LONGEST_PAUSE.min(rounds * 2);
-            }
-            Step::Retry => {}
+        if let Some(result) = try_update(
+            word,
+            #[inline(always)]
+            |seen| step(seen),
+        )? {
+            return Ok(result);
         }
     }
+}
+
+/// One round of [`update`]. `None` if it takes another.
+#[inline(always)]
+pub(super) fn try_update<T>(
+    word: &AtomicU128,
+    step: impl FnOnce(u128) -> Step<T>,
+) -> Result<Option<T>, Frozen> {
+    // Acquire pairs with the Release below. It brings the ring slots that were filled before
+    // the word was written, and makes any later clock reading at least as new as the writer's.
+    let seen = word.load(Ordering::Acquire);
+    if seen & FROZEN != 0 {
+        return Err(Frozen);
+    }
+    Ok(match step(seen) {
+        Step::Keep(result) => Some(result),
+        Step::Swap(next, result) => {
+            if word.compare_exchange(seen, next, Ordering::Release, Ordering::Relaxed).is_ok() {
+                Some(result)
+            } else {
+                step_aside();
+                None
+            }
+        }
+        Step::Retry => None,
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn step_aside() {
+    pause(PAUSE);
 }
 
 pub(super) fn frozen(word: u128) -> u128 {

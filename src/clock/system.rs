@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use portable_atomic::{AtomicI64, AtomicU64};
 
-use super::Clock;
+use super::{Clock, LATEST_TIME};
 use crate::decision::nanos;
 
 /// Counter nanoseconds between looks at the wall clock.
@@ -89,7 +89,7 @@ fn slowed(scale: u64) -> u64 {
 }
 
 fn wall() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, nanos)
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, nanos).min(LATEST_TIME)
 }
 
 /// Ties the counter to the wall clock.

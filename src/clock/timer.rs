@@ -47,6 +47,9 @@ impl<C: Clock> Timer<C> {
 impl<C: Clock> Source for Timer<C> {
     #[inline(always)]
     fn read(&self) -> Now {
+        if self.clock.is_system() {
+            return Now { nanos: self.clock.now(), lag: 0 };
+        }
         if self.clock.is_monotonic() {
             return Now { nanos: self.clock.now().min(LATEST_TIME), lag: 0 };
         }

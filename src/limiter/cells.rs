@@ -1,7 +1,7 @@
 //! All the cells of one limiter, in the kind of table that suits its key type.
 
-use crate::algorithm::{Mark, Op};
-use crate::cell::{self, Birth, Call, NoRoom, Ruling, Verdict};
+use crate::algorithm::{Mark, Op, Request};
+use crate::cell::{self, Apart, Birth, Call, NoRoom, Ruling, Verdict};
 use crate::clock::{Now, Source};
 use crate::key::{Capped, CappedRef, Digester, Form, Key, KeyHasher, Lookup, PlainRef, Text};
 use crate::rule::Rule;
@@ -14,13 +14,6 @@ pub struct Receipt {
     mark: Mark,
     birth: Option<Birth>,
     place: Place,
-}
-
-impl Receipt {
-    #[inline(always)]
-    fn of((verdict, place): (Verdict, Place)) -> (Verdict, Self) {
-        (verdict, Self { mark: verdict.mark, birth: verdict.birth, place })
-    }
 }
 
 enum Tables<K, S> {
@@ -78,6 +71,7 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
         Self { tables, digester: Digester::new(), overflow }
     }
 
+    /// Carries out `call`, whose clock reading may be shared with other calls.
     #[inline(always)]
     pub(crate) fn run<Q: Lookup<K, Via> + ?Sized, Via>(
         &self,
@@ -86,13 +80,23 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> (Verdict, Receipt) {
-        let result = with_table!(self, |solo| solo.run(call, clock), |table, probe| {
-            table.run(&probe(key, &self.digester), call, ruling, clock)
+        self.run_at(key, call.request, Some(call.now), ruling, clock)
+    }
+
+    /// Carries out `request` at `now`, or else at a reading of its own, which is faster.
+    #[inline(always)]
+    pub(crate) fn run_at<Q: Lookup<K, Via> + ?Sized, Via>(
+        &self,
+        key: &Q,
+        request: Request,
+        now: Option<Now>,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> (Verdict, Receipt) {
+        let quick = with_table!(self, |solo| solo.try_once(request, now, clock), |table, probe| {
+            table.try_once(&probe(key, &self.digester), request, now, ruling, clock)
         });
-        Receipt::of(match result {
-            Ok(verdict) => (verdict, Place::Own),
-            Err(NoRoom) => self.overflow(key, Place::Coarse, call, ruling, clock),
-        })
+        self.or_long_way(quick, key, request, now, ruling, clock)
     }
 
     /// Takes each cost in order, under one pin.
@@ -105,19 +109,71 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
         clock: &impl Source,
         mut done: impl FnMut(Verdict),
     ) {
-        let requests = requests.map(|(key, cost)| (key, Call::new(Op::Take, cost, now)));
+        let now = Some(now);
+        let take = |cost| Request { op: Op::Take, cost };
         with_table!(
             self,
-            |_| requests.for_each(|(key, call)| done(self.run(key, call, ruling, clock).0)),
-            |table, probe| {
-                let items = requests.map(|(key, call)| (key, probe(key, &self.digester), call));
-                table.run_each(items, ruling, clock, |key, call, result| {
-                    done(result.unwrap_or_else(|NoRoom| {
-                        self.overflow(key, Place::Coarse, call, ruling, clock).0
-                    }));
-                });
-            }
+            |_| requests
+                .for_each(|(key, cost)| done(self.run_at(key, take(cost), now, ruling, clock).0)),
+            |table, probe| table.find_each(
+                requests,
+                #[inline(always)]
+                |(key, _)| probe(key, &self.digester),
+                #[inline(always)]
+                |(key, cost), cell| {
+                    let quick = match cell {
+                        Some(cell) => cell.try_once(take(cost), now, ruling, clock),
+                        None => None,
+                    };
+                    done(self.or_long_way(quick, key, take(cost), now, ruling, clock).0);
+                },
+            )
         );
+    }
+
+    #[inline(always)]
+    fn or_long_way<Q: Lookup<K, Via> + ?Sized, Via>(
+        &self,
+        quick: Option<Verdict>,
+        key: &Q,
+        request: Request,
+        now: Option<Now>,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> (Verdict, Receipt) {
+        let (verdict, place) = match quick {
+            Some(verdict) => (verdict, Place::Own),
+            None => {
+                let call = Call { request, now: now.unwrap_or_else(|| clock.read()), birth: None };
+                let Apart((verdict, place)) = self.long_way(key, Place::Own, call, ruling, clock);
+                (verdict, place)
+            }
+        };
+        (verdict, Receipt { mark: verdict.mark, birth: verdict.birth, place })
+    }
+
+    /// Carries out `call` whatever it takes, in the first place from `from` on that has room.
+    #[cold]
+    #[inline(never)]
+    fn long_way<Q: Lookup<K, Via> + ?Sized, Via>(
+        &self,
+        key: &Q,
+        from: Place,
+        call: Call,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Apart<(Verdict, Place)> {
+        let result = match from {
+            Place::Own => with_table!(self, |solo| solo.run(call, clock), |table, probe| {
+                table.run(&probe(key, &self.digester), call, ruling, clock)
+            }),
+            Place::Coarse | Place::Shared => Err(NoRoom),
+        };
+        Apart(match (result, &self.overflow) {
+            (Ok(verdict), _) => (verdict, Place::Own),
+            (Err(NoRoom), Some(overflow)) => overflow.run(key, from, call, ruling, clock),
+            (Err(NoRoom), None) => unreachable!("a limiter with no keys always has its cell"),
+        })
     }
 
     /// Gives `cost` back to where `receipt` says that it went.
@@ -136,10 +192,7 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
             birth: receipt.birth,
             ..Call::new(Op::Refund(receipt.mark), cost, clock.read())
         };
-        match receipt.place {
-            Place::Own => drop(self.run(key, call, ruling, clock)),
-            place => drop(self.overflow(key, place, call, ruling, clock)),
-        }
+        self.long_way(key, receipt.place, call, ruling, clock);
     }
 
     pub(crate) fn reset<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q) {
@@ -160,22 +213,6 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
             });
         if let (Err(NoRoom), Some(overflow)) = (result, &self.overflow) {
             overflow.block(key, ruling, now, span);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn overflow<Q: Lookup<K, Via> + ?Sized, Via>(
-        &self,
-        key: &Q,
-        from: Place,
-        call: Call,
-        ruling: Ruling<'_>,
-        clock: &impl Source,
-    ) -> (Verdict, Place) {
-        match &self.overflow {
-            Some(overflow) => overflow.run(key, from, call, ruling, clock),
-            None => unreachable!("a limiter with no keys always has its cell"),
         }
     }
 

@@ -180,7 +180,8 @@ where
             Mode::Take => Op::Take,
             Mode::Reserve => return Attempt::from(RateLimiter::reserve(self, key, cost)),
         };
-        let (verdict, receipt) = self.run::<Q, Whole>(key, op, cost, self.0.timer.read_at(moment));
+        let (verdict, receipt) =
+            self.run::<Q, Whole>(key, op, cost, Some(self.0.timer.read_at(moment)));
         let taken = mode == Mode::Take && verdict.decision.is_allowed();
         Attempt {
             decision: verdict.decision,

@@ -24,8 +24,8 @@ pub use paced::Paced;
 pub use reservation::{Held, Reservation, Settle};
 
 use self::cells::Cells;
-use crate::algorithm::Op;
-use crate::cell::{self, Call, Eras, Ruling, Verdict};
+use crate::algorithm::{Op, Request};
+use crate::cell::{self, Eras, Ruling, Verdict};
 use crate::clock::{Clock, Now, Source, SystemClock, Timer};
 use crate::decision::{Decision, Denied, nanos};
 use crate::key::{DefaultHasher, Key, KeyHasher, Lookup};
@@ -86,19 +86,19 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
     /// Takes one unit for `key`, if the rule allows it. A denial takes nothing.
     #[inline]
     pub fn allow<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q) -> Decision {
-        self.run(key, Op::Take, 1, self.now()).0.decision
+        self.run(key, Op::Take, 1, None).0.decision
     }
 
     /// Takes `cost` units for `key`, all or none. Cost 0 is always allowed and makes no key.
     #[inline]
     pub fn allow_n<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) -> Decision {
-        self.run(key, Op::Take, cost, self.now()).0.decision
+        self.run(key, Op::Take, cost, None).0.decision
     }
 
     /// The answer that [`allow_n`](Self::allow_n) would give. It takes nothing and makes no key.
     #[inline]
     pub fn peek<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) -> Decision {
-        self.run(key, Op::Peek, cost, self.now()).0.decision
+        self.run(key, Op::Peek, cost, None).0.decision
     }
 
     /// Calls [`allow`](Self::allow) for each key in order, with one clock reading and the cache
@@ -144,7 +144,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         key: &Q,
         cost: u64,
     ) -> Result<Reservation<Held<K, C, S>>, Denied> {
-        let (verdict, receipt) = self.run(key, Op::Take, cost, self.now());
+        let (verdict, receipt) = self.run(key, Op::Take, cost, None);
         let decision = verdict.decision.into_result()?;
         Ok(Reservation::of(
             decision,
@@ -158,7 +158,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
     /// Use saturates: at 2<sup>41</sup> − 1 units in a window, and in a bucket at 2<sup>63</sup> − 1
     /// of its finest unit, which is at least twice the burst.
     pub fn charge<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) {
-        self.run(key, Op::Charge, cost, self.now());
+        self.run(key, Op::Charge, cost, None);
     }
 
     /// Denies every positive cost for `key` during `duration`, as a vendor's 429 asks. The key's use
@@ -244,9 +244,9 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         key: &Q,
         op: Op,
         cost: u64,
-        now: Now,
+        now: Option<Now>,
     ) -> (Verdict, Receipt) {
-        self.0.cells.run(key, Call::new(op, cost, now), self.ruling(), &self.0.timer)
+        self.0.cells.run_at(key, Request { op, cost }, now, self.ruling(), &self.0.timer)
     }
 
     fn refund<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64, receipt: Receipt) {

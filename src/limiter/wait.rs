@@ -118,7 +118,7 @@ impl<K: Key, C: Clock, S: KeyHasher, Q: Lookup<K, Via> + ?Sized, Via> Line
     fn join(&self, within: u64) -> Joined<Receipt> {
         let now = self.limiter.now();
         let op = Op::Book { within: within.saturating_sub(now.lag) };
-        let (verdict, receipt) = self.limiter.run(self.key, op, self.cost, now);
+        let (verdict, receipt) = self.limiter.run(self.key, op, self.cost, Some(now));
         Joined { decision: verdict.decision, reading: verdict.reading, ticket: Some(receipt) }
     }
 
@@ -128,7 +128,7 @@ impl<K: Key, C: Clock, S: KeyHasher, Q: Lookup<K, Via> + ?Sized, Via> Line
 
     #[cold]
     fn is_blocked(&self) -> bool {
-        self.limiter.run(self.key, Op::Peek, 0, self.limiter.now()).0.blocked
+        self.limiter.run(self.key, Op::Peek, 0, None).0.blocked
     }
 }
 

@@ -21,7 +21,8 @@ pub(crate) use sweep::Upkeep;
 use self::hashing::Hashing;
 use self::map::{Domain, Guard, Map};
 use self::sweep::Schedule;
-use crate::cell::{self, Birth, Call, Home, NoRoom, Node, Ruling, State, Verdict};
+use crate::algorithm::Request;
+use crate::cell::{self, Birth, Call, Cell, Home, NoRoom, Node, Ruling, State, Verdict};
 use crate::clock::{Now, Source};
 use crate::key::{Key, Lookup};
 use crate::sync::{AtomicU64, AtomicUsize, Ordering};
@@ -29,7 +30,7 @@ use crate::sync::{AtomicU64, AtomicUsize, Ordering};
 /// A shard of this many keys is swept or resized in well under a millisecond.
 const KEYS_PER_SHARD: usize = 2048;
 /// More would cost known keys cache misses.
-const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 512 };
+const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 128 };
 /// Lookups that a batch starts before it decides any, so that their cache misses overlap.
 const OVERLAP: usize = 16;
 
@@ -77,7 +78,22 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         }
     }
 
+    /// The short way, for a key that is known; see [`Cell::try_once`](cell::Cell::try_once).
     #[inline(always)]
+    pub(crate) fn try_once<Q: Lookup<T, Via> + ?Sized, Via>(
+        &self,
+        key: &Q,
+        request: Request,
+        now: Option<Now>,
+        ruling: Ruling<'_>,
+        clock: &impl Source,
+    ) -> Option<Verdict> {
+        let hash = self.hashing.of(key);
+        let guard = self.domain.pin();
+        let slot = Slot { table: self, key, hash, guard: &guard, via: PhantomData };
+        slot.find()?.cell().try_once(request, now, ruling, clock)
+    }
+
     pub(crate) fn run<Q: Lookup<T, Via> + ?Sized, Via>(
         &self,
         key: &Q,
@@ -85,36 +101,33 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Result<Verdict, NoRoom> {
-        let guard = self.domain.pin();
-        let slot = self.slot(key, &guard);
-        slot.run(slot.find(), call, ruling, clock)
+        cell::run(&self.slot(key, &self.domain.pin()), call, ruling, clock)
     }
 
-    /// Runs `call` for each of `items` in order, under one pin.
-    #[inline]
-    pub(crate) fn run_each<I, Q: Lookup<T, Via>, Via>(
+    /// Hands `each` of `items` its cell, if it has one, in order and under one pin.
+    #[inline(always)]
+    pub(crate) fn find_each<I: Copy, Q: Lookup<T, Via>, Via>(
         &self,
-        items: impl Iterator<Item = (I, Q, Call)>,
-        ruling: Ruling<'_>,
-        clock: &impl Source,
-        mut done: impl FnMut(I, Call, Result<Verdict, NoRoom>),
+        mut items: impl Iterator<Item = I>,
+        key_of: impl Fn(I) -> Q,
+        mut each: impl FnMut(I, Option<Cell<'_>>),
     ) {
-        let mut items = items.fuse();
         let guard = self.domain.pin();
-        let mut run = smallvec::SmallVec::<[_; OVERLAP]>::new();
+        let Some(first) = items.next() else { return };
+        let (mut run, mut count) = ([(first, None); OVERLAP], 1);
         loop {
-            for (item, key, call) in items.by_ref().take(OVERLAP) {
-                let slot = self.slot(&key, &guard);
-                let (hash, found) = (slot.hash, slot.find());
-                run.push((item, key, call, hash, found));
+            for (place, item) in run[count..].iter_mut().zip(&mut items) {
+                place.0 = item;
+                count += 1;
             }
-            if run.is_empty() {
+            for (item, found) in &mut run[..count] {
+                *found = self.slot(&key_of(*item), &guard).find();
+            }
+            for &(item, found) in &run[..count] {
+                each(item, found.map(Node::cell));
+            }
+            if std::mem::take(&mut count) < OVERLAP {
                 return;
-            }
-            for (item, key, call, hash, found) in run.drain(..) {
-                let slot = Slot { table: self, key: &key, hash, guard: &guard, via: PhantomData };
-                // An earlier item may have made the key since.
-                done(item, call, slot.run(found.or_else(|| slot.find()), call, ruling, clock));
             }
         }
     }
@@ -164,20 +177,6 @@ struct Slot<'a, 'k, T, S, Q: ?Sized, Via> {
 impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via>
     Slot<'a, '_, T, S, Q, Via>
 {
-    #[inline(always)]
-    fn run(
-        &self,
-        found: Option<&'a Node<T>>,
-        call: Call,
-        ruling: Ruling<'_>,
-        clock: &impl Source,
-    ) -> Result<Verdict, NoRoom> {
-        match found.and_then(|node| node.cell().apply(call, ruling, clock)) {
-            Some(verdict) => Ok(verdict),
-            None => cell::run(&Slot { ..*self }, found, call, ruling, clock),
-        }
-    }
-
     /// papaya uses the low bits and the top seven.
     #[inline(always)]
     fn shard(&self) -> usize {

@@ -4,8 +4,9 @@ use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
 
+use crate::algorithm::Request;
 use crate::cell::{self, Birth, Call, Era, Home, NoRoom, Node, Ruling, State, Verdict};
-use crate::clock::Source;
+use crate::clock::{Now, Source};
 use crate::rule::Rule;
 use crate::sync::{ArcSwapOption, AtomicU32, Ordering};
 
@@ -41,18 +42,17 @@ impl Solo {
     }
 
     #[inline(always)]
-    pub(crate) fn run(&self, call: Call, clock: &impl Source) -> Result<Verdict, NoRoom> {
-        match self.first.cell().apply(call, Ruling::Own, clock) {
-            Some(verdict) => Ok(verdict),
-            None => self.run_later(call, clock),
-        }
+    pub(crate) fn try_once(
+        &self,
+        request: Request,
+        now: Option<Now>,
+        clock: &impl Source,
+    ) -> Option<Verdict> {
+        self.first.cell().try_once(request, now, Ruling::Own, clock)
     }
 
-    #[inline(never)]
-    fn run_later(&self, call: Call, clock: &impl Source) -> Result<Verdict, NoRoom> {
-        let quick =
-            self.later.load().as_ref().and_then(|node| node.cell().apply(call, Ruling::Own, clock));
-        quick.map_or_else(|| cell::run(&self, self.find(), call, Ruling::Own, clock), Ok)
+    pub(crate) fn run(&self, call: Call, clock: &impl Source) -> Result<Verdict, NoRoom> {
+        cell::run(&self, call, Ruling::Own, clock)
     }
 
     pub(crate) fn rule(&self) -> Rule {

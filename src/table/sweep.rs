@@ -16,7 +16,7 @@ use crate::sync::{AtomicU32, AtomicU64, Ordering};
 /// true between any two calls, and making the key anew each time would be slow.
 const GRACE: u64 = 1_000_000_000;
 /// Maps grow fourfold up to this many slots, which saves copies while the waste is small.
-const SMALL_MAP: usize = 4096;
+const SMALL_MAP: usize = 16_384;
 /// papaya's bytes for each key: nine a slot, and about two slots a key.
 const SLOT_BYTES: usize = 18;
 /// Keys that an estimate of memory looks at.
