@@ -146,19 +146,27 @@ impl Decision {
         Self { wait: later(self.wait), reset_after: later(self.reset_after), ..self }
     }
 
-    /// The joint decision of several limits: the worst answer and the tightest figures.
+    /// The joint decision of several limits.
     #[inline]
     pub(crate) fn joint(parts: impl IntoIterator<Item = Self>) -> Self {
-        let mut joint = Self::UNLIMITED;
-        for (position, part) in (0..).zip(parts) {
-            if (part.kind, part.wait) > (joint.kind, joint.wait) {
-                (joint.kind, joint.wait) = (part.kind, part.wait);
-                joint.refused_by = if part.is_allowed() { 0 } else { position };
-            }
-            joint.remaining = joint.remaining.min(part.remaining);
-            joint.reset_after = joint.reset_after.max(part.reset_after);
+        parts
+            .into_iter()
+            .enumerate()
+            .fold(Self::UNLIMITED, |joint, (position, part)| joint.and(position, part))
+    }
+
+    /// This joint decision with that of the limit at `position`: the worse answer and the tighter
+    /// figures.
+    #[inline(always)]
+    pub(crate) fn and(self, position: usize, part: Self) -> Self {
+        let worse = (part.kind, part.wait) > (self.kind, self.wait);
+        Self {
+            kind: if worse { part.kind } else { self.kind },
+            wait: if worse { part.wait } else { self.wait },
+            refused_by: if worse && !part.is_allowed() { position as u32 } else { self.refused_by },
+            remaining: self.remaining.min(part.remaining),
+            reset_after: self.reset_after.max(part.reset_after),
         }
-        joint
     }
 }
 

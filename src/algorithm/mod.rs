@@ -106,6 +106,7 @@ pub(crate) struct Request {
 
 impl Request {
     /// Whether this would leave a trace on a key that has used nothing.
+    #[inline]
     pub(crate) fn makes_key(&self, rule: &Rule) -> bool {
         match self.op {
             Op::Take | Op::Book { .. } => (1..=rule.capacity()).contains(&self.cost),

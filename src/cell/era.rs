@@ -3,7 +3,7 @@
 //! Each cell points at the [`Era`] of its rule. Changing the rule appends an era and touches no cell;
 //! a cell follows the chain on its next call. An era is freed with the last cell that needs it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 
@@ -70,14 +70,22 @@ impl Drop for Era {
 pub(crate) struct Eras {
     /// The newest era, or one shortly before it.
     recent: ArcSwap<Era>,
+    /// Cheaper to get at, for the many limiters whose rule never changes.
+    first: Weak<Era>,
 }
 
 impl Eras {
     pub(crate) fn new(rule: Rule) -> Self {
-        Self { recent: ArcSwap::new(Era::beginning(rule, 0, Some(Arc::new(())))) }
+        let era = Era::beginning(rule, 0, Some(Arc::new(())));
+        Self { first: Arc::downgrade(&era), recent: ArcSwap::new(era) }
     }
 
+    #[inline]
     pub(crate) fn current(&self) -> Arc<Era> {
+        self.first.upgrade().filter(|era| !era.has_ended()).unwrap_or_else(|| self.newest())
+    }
+
+    fn newest(&self) -> Arc<Era> {
         let mut era = self.recent.load_full();
         while let Some(next) = era.successor() {
             self.recent.compare_and_swap(&era, Arc::clone(&next));
@@ -126,6 +134,7 @@ impl Ruling<'_> {
     }
 
     /// The era for a new cell.
+    #[inline]
     pub(crate) fn current(self) -> Option<Arc<Era>> {
         match self {
             Self::Latest(eras) => Some(eras.current()),

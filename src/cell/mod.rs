@@ -33,6 +33,7 @@ pub(crate) struct Node<T> {
 }
 
 impl<T> Node<T> {
+    #[inline]
     pub(crate) fn new(key: T, state: State) -> Self {
         let State { era, birth, blocked_until, history } = state;
         let (word, log) = match history {
@@ -61,6 +62,7 @@ pub(crate) struct State {
 }
 
 impl State {
+    #[inline]
     pub(crate) fn unused(era: Arc<Era>, birth: Birth) -> Self {
         Self { era, birth, blocked_until: 0, history: History::UNUSED }
     }

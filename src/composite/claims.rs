@@ -1,6 +1,6 @@
 //! All-or-nothing across different keys, key types and costs.
 
-use super::joint::{Attempts, Parts, Report, decide};
+use super::joint::{Parts, Report, decide};
 use super::reserve_each;
 use crate::clock::Moment;
 use crate::decision::{Decision, Denied};
@@ -61,7 +61,7 @@ impl<List: Parts> Claims<List> {
     /// Takes every cost, or none.
     #[inline]
     pub fn allow(&self) -> Decision {
-        decide(&self.0, Mode::Take, &mut Attempts::new())
+        decide(&self.0, Mode::Take, None, |_, _| {})
     }
 
     /// [`allow`](Self::allow), with each limit's own figures.

@@ -20,56 +20,71 @@ pub(crate) trait Parts {
     fn give_back(&self, part: usize, receipt: Receipt);
 }
 
-/// One for each part, in the parts' order.
-pub(crate) type Attempts = SmallVec<[Attempt; 4]>;
+/// What was taken from which part, in the order of taking.
+pub(crate) type Taken = SmallVec<[(usize, Undo); 4]>;
 
-/// Decides `parts`, and leaves each one's own result in `attempts`, which starts empty.
+/// Decides `parts`, and tells `note` each one's own decision; a later word on a part replaces an
+/// earlier one. With somewhere to keep it, the way to undo an allowed call is left in `kept`.
 #[inline(always)]
-pub(crate) fn decide(parts: &impl Parts, mode: Mode, attempts: &mut Attempts) -> Decision {
+pub(crate) fn decide(
+    parts: &impl Parts,
+    mode: Mode,
+    kept: Option<&mut Taken>,
+    mut note: impl FnMut(usize, Decision),
+) -> Decision {
     let moment = &mut Moment::default();
-    let mut order: SmallVec<[_; 8]> =
-        (0..parts.count()).map(|part| (parts.rank(part), part)).collect();
-    if !order.is_sorted() {
-        order.sort_unstable();
-    }
-    // The first to be taken needs no peek if the others would allow: taking from it is its peek.
-    let first = order.first().map(|&(_, part)| part);
-    let mut allowed = true;
-    for part in 0..parts.count() {
-        let decision = if Some(part) == first {
-            Decision::UNLIMITED
-        } else {
-            peek(parts, part, parts.cost(part), moment)
-        };
-        allowed &= decision.is_allowed();
-        attempts.push(Attempt { decision, undo: Undo::Nothing });
-    }
+    let count = parts.count();
+    let order =
+        (1..count).any(|part| parts.rank(part - 1) > parts.rank(part)).then(|| by_rank(parts));
+    let part_at = |step: usize| order.as_ref().map_or(step, |order| order[step].1);
 
-    if allowed && mode != Mode::Peek {
-        for (taken, &(_, part)) in order.iter().enumerate() {
-            attempts[part] = parts.attempt(part, parts.cost(part), mode, moment);
-            if !attempts[part].decision.is_allowed() {
-                undo(parts, order[..taken].iter().map(|&(_, part)| part), attempts);
+    // The first to be taken needs no peek: taking from it is its peek.
+    if mode != Mode::Peek {
+        for part in (1..count).map(part_at) {
+            if !parts.attempt(part, parts.cost(part), Mode::Peek, moment).decision.is_allowed() {
+                if let Some(refusal) = refuse(parts, None, moment, &mut note) {
+                    return refusal;
+                }
                 break;
             }
         }
-    } else if let Some(part) = first {
-        attempts[part].decision = peek(parts, part, parts.cost(part), moment);
     }
 
-    let joint = Decision::joint(attempts.iter().map(|attempt| attempt.decision));
-    if joint.is_allowed() { joint } else { restate(parts, attempts, moment) }
+    let keep_all = kept.is_some();
+    let mut taken = Taken::new();
+    let mut joint = Decision::UNLIMITED;
+    for (step, part) in (0..count).map(part_at).enumerate() {
+        let Attempt { decision, undo } = parts.attempt(part, parts.cost(part), mode, moment);
+        if !decision.is_allowed() {
+            if !taken.is_empty() {
+                give_back(parts, taken);
+            }
+            return refuse(parts, Some((part, decision)), moment, &mut note).unwrap_or(decision);
+        }
+        note(part, decision);
+        joint = joint.and(part, decision);
+        if keep_all || step + 1 < count {
+            taken.push((part, undo));
+        }
+    }
+    if let Some(kept) = kept {
+        *kept = taken;
+    }
+    joint
 }
 
-/// Gives back what `taken` took, last first, so that a queue finds each last in line.
+#[inline(never)]
+fn by_rank(parts: &impl Parts) -> SmallVec<[(Rank, usize); 8]> {
+    let mut order: SmallVec<_> = (0..parts.count()).map(|part| (parts.rank(part), part)).collect();
+    order.sort_unstable();
+    order
+}
+
+/// Gives back what was taken, last first, so that a queue finds each last in line.
 #[cold]
-pub(crate) fn undo(
-    parts: &impl Parts,
-    taken: impl DoubleEndedIterator<Item = usize>,
-    attempts: &mut Attempts,
-) {
-    for part in taken.rev() {
-        match std::mem::replace(&mut attempts[part].undo, Undo::Nothing) {
+pub(crate) fn give_back(parts: &impl Parts, taken: Taken) {
+    for (part, undo) in taken.into_iter().rev() {
+        match undo {
             Undo::Nothing => {}
             Undo::Receipt(receipt) => parts.give_back(part, receipt),
             Undo::Reservation(reservation) => reservation.refund(),
@@ -77,19 +92,32 @@ pub(crate) fn undo(
     }
 }
 
-/// After a denial, makes the figures of the parts that would have allowed say that nothing was taken.
-fn restate(parts: &impl Parts, attempts: &mut Attempts, moment: &mut Moment) -> Decision {
-    for (part, attempt) in attempts.iter_mut().enumerate() {
-        if attempt.decision.is_allowed() {
-            attempt.decision = peek(parts, part, 0, moment);
-        }
+/// The joint denial, in which the parts that have room say that nothing was taken. `None` if there is
+/// no `known` denial and all have room after all.
+#[inline(never)]
+fn refuse(
+    parts: &impl Parts,
+    known: Option<(usize, Decision)>,
+    moment: &mut Moment,
+    note: &mut impl FnMut(usize, Decision),
+) -> Option<Decision> {
+    let mut joint = Decision::UNLIMITED;
+    for part in 0..parts.count() {
+        let mut cost = parts.cost(part);
+        let decision = loop {
+            match known {
+                Some((refuser, denial)) if refuser == part => break denial,
+                _ => {}
+            }
+            let decision = parts.attempt(part, cost, Mode::Peek, moment).decision;
+            if !decision.is_allowed() || std::mem::take(&mut cost) == 0 {
+                break decision;
+            }
+        };
+        note(part, decision);
+        joint = joint.and(part, decision);
     }
-    Decision::joint(attempts.iter().map(|attempt| attempt.decision))
-}
-
-#[inline(always)]
-fn peek(parts: &impl Parts, part: usize, cost: u64, moment: &mut Moment) -> Decision {
-    parts.attempt(part, cost, Mode::Peek, moment).decision
+    (!joint.is_allowed()).then_some(joint)
 }
 
 /// A joint decision, with each limit's own figures.
@@ -102,9 +130,9 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn of(parts: &impl Parts, mode: Mode) -> Self {
-        let mut attempts = Attempts::new();
-        let decision = decide(parts, mode, &mut attempts);
-        Self { decision, parts: attempts.iter().map(|attempt| attempt.decision).collect() }
+        let mut own: SmallVec<_> = smallvec::smallvec![Decision::UNLIMITED; parts.count()];
+        let decision = decide(parts, mode, None, |part, decision| own[part] = decision);
+        Self { decision, parts: own }
     }
 
     /// The joint decision: the longest wait or delay, the least remaining, the latest reset.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use claims::Claims;
 pub use joint::Report;
 
-use self::joint::{Attempts, Parts, decide};
+use self::joint::{Parts, Taken, decide};
 use crate::clock::Moment;
 use crate::decision::{Decision, Denied};
 use crate::limiter::{Attempt, Mode, Rank, RateLimiter, Receipt, Reservation, Undo};
@@ -59,7 +59,7 @@ impl<L> Composite<L> {
     where
         L: RateLimiter<Q>,
     {
-        decide(&self.on(key, cost), Mode::Take, &mut Attempts::new())
+        decide(&self.on(key, cost), Mode::Take, None, |_, _| {})
     }
 
     /// [`allow_n`](Self::allow_n), with each limit's own figures.
@@ -123,9 +123,10 @@ impl<L> Composite<L> {
 }
 
 fn reserve_each(parts: &impl Parts) -> Result<(Decision, Vec<Reservation>), Denied> {
-    let mut attempts = Attempts::new();
-    let decision = decide(parts, Mode::Reserve, &mut attempts).into_result()?;
-    let held = attempts.into_iter().filter_map(|attempt| match attempt.undo {
+    let mut taken = Taken::new();
+    let decision = decide(parts, Mode::Reserve, Some(&mut taken), |_, _| {}).into_result()?;
+    taken.sort_unstable_by_key(|&(part, _)| part);
+    let held = taken.into_iter().filter_map(|(_, undo)| match undo {
         Undo::Reservation(reservation) => Some(*reservation),
         Undo::Nothing | Undo::Receipt(_) => None,
     });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Composite;
-use super::joint::{self, Attempts, Parts, decide};
+use super::joint::{self, Parts, Taken, decide};
 use crate::clock::Clock;
 use crate::decision::{Decision, Denied};
 use crate::key::{Key, KeyHasher};
@@ -18,21 +18,21 @@ pub(crate) struct JointLine<'a, P, C> {
 }
 
 impl<P: Parts, C: Clock> Line for JointLine<'_, P, C> {
-    type Ticket = Attempts;
+    type Ticket = Taken;
 
-    fn join(&self, within: u64) -> Joined<Attempts> {
-        let mut attempts = Attempts::new();
-        let mut decision = decide(&self.parts, Mode::Take, &mut attempts);
+    fn join(&self, within: u64) -> Joined<Taken> {
+        let mut taken = Taken::new();
+        let mut decision = decide(&self.parts, Mode::Take, Some(&mut taken), |_, _| {});
         if decision.is_allowed() && decision.wait() > within {
             // A queue's turn is too far off.
-            self.leave(std::mem::take(&mut attempts));
+            self.leave(std::mem::take(&mut taken));
             decision = Decision::retry(decision.wait(), 0, decision.wait());
         }
-        Joined { decision, reading: self.clock.now(), ticket: Some(attempts) }
+        Joined { decision, reading: self.clock.now(), ticket: Some(taken) }
     }
 
-    fn leave(&self, mut attempts: Attempts) {
-        joint::undo(&self.parts, 0..attempts.len(), &mut attempts);
+    fn leave(&self, taken: Taken) {
+        joint::give_back(&self.parts, taken);
     }
 
     fn is_blocked(&self) -> bool {

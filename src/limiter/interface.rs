@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Limiter, Receipt, Reservation};
 use crate::algorithm::Op;
+use crate::cell::Call;
 use crate::clock::{Clock, Moment};
 use crate::decision::{Decision, Denied};
 use crate::key::{Key, KeyHasher, Whole};
@@ -180,8 +181,12 @@ where
             Mode::Take => Op::Take,
             Mode::Reserve => return Attempt::from(RateLimiter::reserve(self, key, cost)),
         };
-        let (verdict, receipt) =
-            self.run::<Q, Whole>(key, op, cost, Some(self.0.timer.read_at(moment)));
+        let (verdict, receipt) = self.0.cells.run::<Q, Whole>(
+            key,
+            Call::new(op, cost, self.0.timer.read_at(moment)),
+            self.ruling(),
+            &self.0.timer,
+        );
         let taken = mode == Mode::Take && verdict.decision.is_allowed();
         Attempt {
             decision: verdict.decision,

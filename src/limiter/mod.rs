@@ -7,9 +7,11 @@ mod keyless;
 #[cfg(feature = "tokio")]
 mod paced;
 mod reservation;
+mod tether;
 pub(crate) mod wait;
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ pub use paced::Paced;
 pub use reservation::{Held, Reservation, Settle};
 
 use self::cells::Cells;
+use self::tether::Tether;
 use crate::algorithm::{Op, Request};
 use crate::cell::{self, Eras, Ruling, Verdict};
 use crate::clock::{Clock, Now, Source, SystemClock, Timer};
@@ -66,6 +69,7 @@ struct CollectOnDrop;
 
 impl Drop for CollectOnDrop {
     fn drop(&mut self) {
+        tether::take_spare();
         cell::collect_garbage();
     }
 }
@@ -148,7 +152,13 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         let decision = verdict.decision.into_result()?;
         Ok(Reservation::of(
             decision,
-            Held { limiter: self.clone(), key: key.to_key(), cost, receipt },
+            Held {
+                tether: Tether::to(&self.0),
+                key: key.to_key(),
+                cost,
+                receipt,
+                limiter: PhantomData,
+            },
         ))
     }
 

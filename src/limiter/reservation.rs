@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::marker::PhantomData;
 
+use super::tether::Tether;
 use super::{Limiter, Receipt};
 use crate::clock::{Clock, SystemClock};
 use crate::decision::Decision;
@@ -92,20 +94,22 @@ impl<H> fmt::Debug for Reservation<H> {
 
 /// What a [`Limiter`]'s reservation holds.
 pub struct Held<K, C = SystemClock, S = DefaultHasher> {
-    pub(super) limiter: Limiter<K, C, S>,
+    pub(super) tether: Tether,
     pub(super) key: K,
     pub(super) cost: u64,
     pub(super) receipt: Receipt,
+    pub(super) limiter: PhantomData<fn() -> (C, S)>,
 }
 
 impl<K: Key, C: Clock, S: KeyHasher> Settle for Held<K, C, S> {
     fn settle(self, actual: u64) {
+        let Some(limiter) = self.tether.target().map(Limiter::<K, C, S>) else { return };
         match actual.cmp(&self.cost) {
             Ordering::Less => {
-                self.limiter.refund::<K, Whole>(&self.key, self.cost - actual, self.receipt)
+                limiter.refund::<K, Whole>(&self.key, self.cost - actual, self.receipt)
             }
             Ordering::Equal => {}
-            Ordering::Greater => self.limiter.charge::<K, Whole>(&self.key, actual - self.cost),
+            Ordering::Greater => limiter.charge::<K, Whole>(&self.key, actual - self.cost),
         }
     }
 }

@@ -180,6 +180,7 @@ impl Rule {
     }
 
     /// The largest cost that can ever be allowed: the burst, or 0 if the limit is 0.
+    #[inline]
     pub fn capacity(&self) -> u64 {
         if self.limit == 0 { 0 } else { self.burst }
     }

@@ -25,7 +25,7 @@ use crate::algorithm::Request;
 use crate::cell::{self, Birth, Call, Cell, Home, NoRoom, Node, Ruling, State, Verdict};
 use crate::clock::{Now, Source};
 use crate::key::{Key, Lookup};
-use crate::sync::{AtomicU64, AtomicUsize, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 /// A shard of this many keys is swept or resized in well under a millisecond.
 const KEYS_PER_SHARD: usize = 2048;
@@ -53,6 +53,9 @@ pub(crate) struct Table<T, S> {
     schedules: Box<[Schedule]>,
     sizing: Sizing,
     counts: Box<CachePadded<Counts>>,
+    /// Whether the keys have ever neared the cap. Until then a miss need not read their count, which
+    /// every insert on every core writes.
+    crowded: AtomicBool,
 }
 
 /// Relaxed throughout: nothing is published through them.
@@ -75,6 +78,7 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
             schedules: (0..shards).map(|_| Schedule::default()).collect(),
             sizing,
             counts: Box::default(),
+            crowded: AtomicBool::new(sizing.max_keys < KEYS_PER_SHARD),
         }
     }
 
@@ -156,7 +160,26 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
     }
 
     fn is_full(&self) -> bool {
-        self.counts.keys.load(Ordering::Relaxed) >= self.sizing.max_keys
+        self.crowded.load(Ordering::Relaxed)
+            && self.counts.keys.load(Ordering::Relaxed) >= self.sizing.max_keys
+    }
+
+    /// Takes one of the places under the cap.
+    #[inline]
+    fn claim_place(&self) -> bool {
+        let (keys, max) = (&self.counts.keys, self.sizing.max_keys);
+        if self.crowded.load(Ordering::Relaxed) {
+            let claim = |keys| (keys < max).then_some(keys + 1);
+            return keys.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok();
+        }
+        let before = keys.fetch_add(1, Ordering::Relaxed);
+        if before >= max / 2 {
+            self.crowded.store(true, Ordering::Relaxed);
+        }
+        if before >= max {
+            keys.fetch_sub(1, Ordering::Relaxed);
+        }
+        before < max
     }
 
     /// The keys that one shard should have room for from the start.
@@ -214,8 +237,7 @@ impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via> Home
     #[inline]
     fn create(&self, state: State) -> Result<(), NoRoom> {
         let table = self.table;
-        let claim = |keys| (keys < table.sizing.max_keys).then_some(keys + 1);
-        if table.counts.keys.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_err() {
+        if !table.claim_place() {
             return self.find().map(drop).ok_or(NoRoom);
         }
         let map = table.shards[self.shard()].0.get_or_init(|| {
