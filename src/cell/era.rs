@@ -5,13 +5,11 @@
 
 use std::sync::{Arc, Weak};
 
-use arc_swap::ArcSwap;
-
 use super::{Birth, Call, State};
 use crate::algorithm::Plan;
 use crate::decision::Decision;
 use crate::rule::Rule;
-use crate::sync::{ArcSwapOption, AtomicBool, Ordering};
+use crate::sync::{ArcSwap, ArcSwapOption, AtomicBool, Ordering};
 
 /// A rule for as long as it is in force.
 ///

@@ -83,7 +83,7 @@ pub(crate) fn block(
     now: Now,
     span: u64,
 ) -> Result<(), NoRoom> {
-    let until = (now.nanos - now.lag).saturating_add(span).min(LATEST_TIME);
+    let until = now.nanos.saturating_add(span).min(LATEST_TIME);
     let extend = |state: State| State { blocked_until: state.blocked_until.max(until), ..state };
     loop {
         if let Some(node) = home.find() {

@@ -9,7 +9,6 @@ mod sweep;
 
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
-use std::sync::OnceLock;
 
 use crossbeam_utils::CachePadded;
 
@@ -25,7 +24,7 @@ use crate::algorithm::Request;
 use crate::cell::{self, Birth, Call, Cell, Home, NoRoom, Node, Ruling, State, Verdict};
 use crate::clock::{Now, Source};
 use crate::key::{Key, Lookup};
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock, Ordering};
 
 /// A shard of this many keys is swept or resized in well under a millisecond.
 const KEYS_PER_SHARD: usize = 2048;

@@ -1,7 +1,6 @@
 //! Where new keys go once the table is full.
 
 use std::hash::BuildHasher;
-use std::sync::OnceLock;
 
 use crossbeam_utils::CachePadded;
 
@@ -10,7 +9,7 @@ use crate::cell::{Call, NoRoom, Ruling, Verdict};
 use crate::clock::{Now, Source};
 use crate::decision::Decision;
 use crate::key::{DefaultHasher, Digester, Lookup};
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU64, OnceLock, Ordering};
 
 const SHARED_CELLS: u64 = 1024;
 /// The wait given to a key that is denied for lack of room. Nobody can know the true one.

@@ -52,6 +52,14 @@ impl Solo {
     }
 
     pub(crate) fn run(&self, call: Call, clock: &impl Source) -> Result<Verdict, NoRoom> {
+        // Borrowing the successor spares its count, which all cores would write.
+        if call.birth.is_none()
+            && let Some(node) = &*self.later.load()
+            && let Some(verdict) =
+                node.cell().try_once(call.request, Some(call.now), Ruling::Own, clock)
+        {
+            return Ok(verdict);
+        }
         cell::run(&self, call, Ruling::Own, clock)
     }
 
