@@ -54,7 +54,7 @@ impl Solo {
     pub(crate) fn run(&self, call: Call, clock: &impl Source) -> Result<Verdict, NoRoom> {
         // Borrowing the successor spares its count, which all cores would write.
         if call.birth.is_none()
-            && let Some(node) = &*self.later.load()
+            && let Some(node) = self.later.load().as_ref()
             && let Some(verdict) =
                 node.cell().try_once(call.request, Some(call.now), Ruling::Own, clock)
         {
