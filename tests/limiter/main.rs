@@ -1,1 +1,5 @@
-//! Not written yet.
+//! The in-process limiter, through its public interface.
+
+mod harness;
+mod properties;
+mod support;

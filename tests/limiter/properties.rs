@@ -1,0 +1,105 @@
+//! Random scripts over the whole range of rules, against the reference model.
+
+use keypace::{Algorithm, Decision, FakeClock, Keyless, Limiter, Outcome};
+
+use crate::harness::script::{Action, Eviction, play};
+use crate::harness::subject::Subject;
+use crate::support::{dice, for_each_seed};
+
+type ByNumber = Limiter<u64, FakeClock>;
+
+const ASKING: &[Action] = Action::ALL.split_at(8).0;
+/// Bytes of dice, at about nine a step.
+const LENGTH: usize = 700;
+
+/// A script that starts under one rule of `algorithm` and `others` of any.
+fn script<S: Subject<Clock = FakeClock>>(
+    seed: u64,
+    algorithm: Algorithm,
+    others: usize,
+    actions: &[Action],
+    eviction: Eviction,
+) -> Vec<Decision> {
+    let mut dice = dice(seed, LENGTH);
+    let mut rules = vec![dice.rule(algorithm)];
+    rules.extend((0..others).map(|_| dice.any_rule()));
+    play::<S>(dice, &rules, actions, eviction)
+}
+
+/// Plays `count` scripts, each algorithm in turn.
+fn check<S: Subject<Clock = FakeClock>>(count: u64, others: usize, actions: &[Action]) {
+    let mut decisions = Vec::new();
+    for_each_seed(count, |seed| {
+        decisions.extend(script::<S>(seed, in_turn(seed), others, actions, Eviction::AsItComes));
+    });
+    // Scripts that were nearly all allowed, or all denied, would prove little.
+    let share = |is: fn(&Decision) -> bool| 100 * decisions.iter().filter(|d| is(d)).count();
+    assert!(share(|d| d.outcome() == Outcome::Now) > 10 * decisions.len());
+    assert!(share(|d| d.retry_after().is_some()) > 10 * decisions.len());
+}
+
+fn in_turn(seed: u64) -> Algorithm {
+    Algorithm::ALL[seed as usize % Algorithm::ALL.len()]
+}
+
+fn asking_and(more: &[Action]) -> Vec<Action> {
+    [&[Action::Peek, Action::StepBack, Action::ToWindowEdge, Action::Replay], more, more].concat()
+}
+
+#[test]
+fn decisions_match_the_model() {
+    check::<ByNumber>(240, 0, ASKING);
+}
+
+#[test]
+fn retry_after_is_exact_when_replayed() {
+    let actions = [Action::Replay, Action::Replay, Action::StepBack, Action::Charge, Action::Block];
+    check::<ByNumber>(240, 0, &actions);
+}
+
+#[test]
+fn reservations_charges_and_blocks_match_the_model() {
+    use Action::{Block, Charge, Reserve, Reset, Settle};
+    check::<ByNumber>(
+        360,
+        0,
+        &asking_and(&[Reserve, Reserve, Settle, Settle, Charge, Block, Reset]),
+    );
+}
+
+#[test]
+fn rule_changes_match_the_model() {
+    use Action::{Charge, Reserve, SetRule, Settle};
+    check::<ByNumber>(360, 0, &asking_and(&[SetRule, SetRule, Reserve, Settle, Charge]));
+}
+
+#[test]
+fn composites_match_the_model() {
+    use Action::{Claims, Composite, ReserveComposite, SettleComposite};
+    check::<ByNumber>(120, 2, &asking_and(&[Composite, ReserveComposite, SettleComposite, Claims]));
+}
+
+#[test]
+fn waiting_matches_the_model() {
+    use Action::{Block, Cancel, Join, Reserve, Settle, Wait};
+    check::<ByNumber>(360, 0, &asking_and(&[Wait, Join, Join, Cancel, Block, Reserve, Settle]));
+}
+
+#[test]
+fn every_operation_matches_the_model_on_text_keys() {
+    check::<Limiter<String, FakeClock>>(240, 1, &Action::ALL);
+}
+
+#[test]
+fn every_operation_matches_the_model_with_no_key() {
+    check::<Keyless<FakeClock>>(240, 1, &Action::ALL);
+}
+
+#[test]
+fn eviction_after_every_step_changes_no_decision() {
+    let actions: Vec<_> = Action::ALL.into_iter().filter(|&a| a != Action::Evict).collect();
+    for_each_seed(180, |seed| {
+        let run = |eviction| script::<ByNumber>(seed, in_turn(seed), 0, &actions, eviction);
+        assert_eq!(run(Eviction::AfterEveryStep), run(Eviction::AsItComes));
+    });
+}
