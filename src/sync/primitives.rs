@@ -1,10 +1,8 @@
 //! What ships.
 
-#[allow(unused_imports, reason = "not yet imported from here")]
 pub(crate) use std::sync::OnceLock;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-#[allow(unused_imports, reason = "not yet imported from here")]
 pub(crate) use arc_swap::{ArcSwap, ArcSwapOption};
 pub(crate) use portable_atomic::{AtomicU64, AtomicU128};
 

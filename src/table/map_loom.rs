@@ -1,7 +1,7 @@
 //! Stands in for `map.rs` under loom, which cannot see into papaya.
 //!
-//! It gives what the table relies on papaya for and no more: each key has one slot, read with Acquire
-//! and changed by a CAS on the node's identity. Nodes are freed with the map, so pins do nothing.
+//! It gives what the table relies on papaya for and no more: each key has one slot, which is
+//! changed by a CAS on the node's identity. Nodes are freed with the map, so pins do nothing.
 
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use std::{array, ptr};
 
 use super::hashing::Hashing;
 use crate::cell::Node;
-use crate::sync::{AtomicUsize, Ordering};
+use crate::sync::{Latest, Ordering};
 
 /// The most that a model may use, of distinct keys and of nodes.
 const KEYS: usize = 3;
@@ -36,7 +36,7 @@ pub(super) fn flush(_guard: &Guard<'_>) {}
 /// Only `slots` is visible to loom; the rest is bookkeeping that orders nothing.
 pub(super) struct Map<T, S> {
     /// Each is `EMPTY` or an index into `nodes`.
-    slots: [AtomicUsize; KEYS],
+    slots: [Latest<usize>; KEYS],
     /// The hash of each slot's key, in order of first use.
     owners: Mutex<Vec<u64>>,
     nodes: Box<[OnceLock<Node<T>>]>,
@@ -47,7 +47,7 @@ pub(super) struct Map<T, S> {
 impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
     pub(super) fn new(_domain: &Domain, hashing: Hashing<S>, _capacity: usize) -> Self {
         Self {
-            slots: array::from_fn(|_| AtomicUsize::new(EMPTY)),
+            slots: array::from_fn(|_| Latest::new(EMPTY)),
             owners: Mutex::default(),
             nodes: (0..NODES).map(|_| OnceLock::new()).collect(),
             nodes_made: atomic::AtomicUsize::new(0),
@@ -82,7 +82,7 @@ impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
 
     pub(super) fn grow_to(&self, _total: usize, _guard: &Guard<'_>) {}
 
-    fn slot(&self, hash: u64) -> &AtomicUsize {
+    fn slot(&self, hash: u64) -> &Latest<usize> {
         let mut owners = self.owners.lock().unwrap();
         let position = owners.iter().position(|owner| *owner == hash).unwrap_or_else(|| {
             owners.push(hash);
@@ -91,12 +91,12 @@ impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
         &self.slots[position]
     }
 
-    fn node_in(&self, slot: &AtomicUsize) -> Option<&Node<T>> {
-        self.nodes.get(slot.load(Ordering::Acquire))?.get()
+    fn node_in(&self, slot: &Latest<usize>) -> Option<&Node<T>> {
+        self.nodes.get(slot.get())?.get()
     }
 
     fn swap(&self, hash: u64, old: usize, new: usize) -> bool {
-        self.slot(hash).compare_exchange(old, new, Ordering::Release, Ordering::Acquire).is_ok()
+        self.slot(hash).compare_and_swap(old, new) == old
     }
 
     fn keep(&self, node: Node<T>) -> usize {

@@ -35,7 +35,6 @@ impl Marks {
 
 macro_rules! marked {
     ($($name:ident: $value:ty),*) => {$(
-        #[derive(Default)]
         pub(crate) struct $name {
             pub(super) atomic: atomic::$name,
             marks: Marks,
@@ -43,12 +42,21 @@ macro_rules! marked {
 
         impl $name {
             pub(crate) fn new(value: $value) -> Self {
-                Self { atomic: atomic::$name::new(value), marks: Marks::default() }
+                let atomic = atomic::$name::new(value);
+                // Otherwise loom lets a SeqCst load see the first value after a SeqCst write.
+                atomic.store(value, Ordering::SeqCst);
+                Self { atomic, marks: Marks::default() }
             }
 
             pub(crate) fn load(&self, order: Ordering) -> $value {
                 self.marks.leave();
                 self.atomic.load(order)
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::new(Default::default())
             }
         }
 
@@ -64,4 +72,4 @@ macro_rules! marked {
     )*};
 }
 
-marked!(AtomicBool: bool, AtomicU32: u32, AtomicU64: u64, AtomicUsize: usize);
+marked!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize);

@@ -6,11 +6,17 @@
 
 mod atomic;
 mod interned;
+mod latest;
 mod once;
 mod swap;
 
-pub(crate) use atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+/// Hidden from loom. These hold only hints and counters, which any value leaves correct, and their
+/// stale values would multiply the search threefold.
+pub(crate) use std::sync::atomic::AtomicU32;
+
+pub(crate) use atomic::{AtomicBool, AtomicU64, AtomicUsize};
 pub(crate) use interned::AtomicU128;
+pub(crate) use latest::Latest;
 pub(crate) use once::OnceLock;
 pub(crate) use swap::{ArcSwap, ArcSwapOption};
 

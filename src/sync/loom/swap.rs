@@ -1,10 +1,9 @@
-//! Stand-ins for arc-swap, with weaker orderings than its own. They keep every value alive until they
-//! are dropped themselves, since loom cannot see the ordering that a reference count gives.
+//! Stand-ins for arc-swap. They keep every value alive until they are dropped themselves, since
+//! loom cannot see the ordering that a reference count gives.
 
 use std::sync::Arc;
 
-use super::interned::Interned;
-use crate::sync::Ordering;
+use super::Latest;
 
 struct ByAddress<T>(Option<Arc<T>>);
 
@@ -20,11 +19,11 @@ impl<T> PartialEq for ByAddress<T> {
     }
 }
 
-pub(crate) struct ArcSwapOption<T>(Interned<ByAddress<T>>);
+pub(crate) struct ArcSwapOption<T>(Latest<ByAddress<T>>);
 
 impl<T> ArcSwapOption<T> {
     pub(crate) fn empty() -> Self {
-        Self(Interned::new(ByAddress(None)))
+        Self(Latest::new(ByAddress(None)))
     }
 
     pub(crate) fn load(&self) -> Option<Arc<T>> {
@@ -32,11 +31,11 @@ impl<T> ArcSwapOption<T> {
     }
 
     pub(crate) fn load_full(&self) -> Option<Arc<T>> {
-        self.0.load(Ordering::Acquire).0
+        self.0.get().0
     }
 
     pub(crate) fn swap(&self, new: Option<Arc<T>>) -> Option<Arc<T>> {
-        self.0.swap(ByAddress(new), Ordering::AcqRel).0
+        self.0.swap(ByAddress(new)).0
     }
 
     /// Returns the value that was there.
@@ -45,10 +44,7 @@ impl<T> ArcSwapOption<T> {
         current: &Option<Arc<T>>,
         new: Option<Arc<T>>,
     ) -> Option<Arc<T>> {
-        let (current, new) = (ByAddress(current.clone()), ByAddress(new));
-        let (Ok(found) | Err(found)) =
-            self.0.compare_exchange(current, new, Ordering::AcqRel, Ordering::Acquire);
-        found.0
+        self.0.compare_and_swap(ByAddress(current.clone()), ByAddress(new)).0
     }
 }
 
@@ -56,7 +52,7 @@ pub(crate) struct ArcSwap<T>(ArcSwapOption<T>);
 
 impl<T> ArcSwap<T> {
     pub(crate) fn new(value: Arc<T>) -> Self {
-        Self(ArcSwapOption(Interned::new(ByAddress(Some(value)))))
+        Self(ArcSwapOption(Latest::new(ByAddress(Some(value)))))
     }
 
     pub(crate) fn load_full(&self) -> Arc<T> {
