@@ -125,8 +125,4 @@ impl<K> Contender<K> for Floor {
             word.fetch_update(Ordering::AcqRel, Ordering::Acquire, take).is_ok()
         })
     }
-
-    fn tracked(&self) -> usize {
-        1
-    }
 }

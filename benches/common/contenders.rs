@@ -18,7 +18,10 @@ pub(crate) trait Contender<K>: Send + Sync {
     /// Asks for `cost` under each key in turn.
     fn count_allowed(&self, keys: &[K], cost: NonZeroU32) -> usize;
 
-    fn tracked(&self) -> usize;
+    /// The keys that it holds; one if it has no map.
+    fn tracked(&self) -> usize {
+        1
+    }
 }
 
 /// The loop that every timed call runs in.

@@ -1,13 +1,16 @@
 //! keypace against its peers, interleaved. Run it with `scripts/bench`.
-#![allow(dead_code, reason = "further sections use the rest")]
 
+mod allocations;
 mod chart;
 #[path = "../common/mod.rs"]
 mod common;
+mod inputs;
+mod newcomers;
 mod page;
 mod race;
 mod report;
 mod sections;
+mod ways;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -51,6 +54,7 @@ fn run() -> Result<(), Box<dyn Error>> {
             Value(name) => chosen.push(section(&name.string()?)?),
             // cargo passes this to every benchmark.
             Long("bench") => {}
+            Long("child") => return Ok(newcomers::Fill::serve(&arguments.value()?.string()?)?),
             Short('h') | Long("help") => {
                 println!("{USAGE}");
                 SECTIONS.iter().for_each(|it| println!("  {:<16} {}", it.name, it.title));
@@ -69,8 +73,9 @@ fn run() -> Result<(), Box<dyn Error>> {
         let start = Instant::now();
         let report = (section.run)(effort);
         println!("## {} ({:.0?})\n\n{}", section.title, start.elapsed(), report.body.trim_end());
+        println!();
         if !report.targets.is_empty() {
-            println!("\n{}", Target::table(&report.targets));
+            println!("{}", Target::table(&report.targets));
         }
         reports.push((section, report));
     }
