@@ -41,11 +41,9 @@ pub(crate) fn decide(
     // The first to be taken needs no peek: taking from it is its peek.
     if mode != Mode::Peek {
         for part in (1..count).map(part_at) {
-            if !parts.attempt(part, parts.cost(part), Mode::Peek, moment).decision.is_allowed() {
-                if let Some(refusal) = refuse(parts, None, moment, &mut note) {
-                    return refusal;
-                }
-                break;
+            let decision = parts.attempt(part, parts.cost(part), Mode::Peek, moment).decision;
+            if !decision.is_allowed() {
+                return refuse(parts, part, decision, moment, &mut note);
             }
         }
     }
@@ -59,7 +57,7 @@ pub(crate) fn decide(
             if !taken.is_empty() {
                 give_back(parts, taken);
             }
-            return refuse(parts, Some((part, decision)), moment, &mut note).unwrap_or(decision);
+            return refuse(parts, part, decision, moment, &mut note);
         }
         note(part, decision);
         joint = joint.and(part, decision);
@@ -92,32 +90,28 @@ pub(crate) fn give_back(parts: &impl Parts, taken: Taken) {
     }
 }
 
-/// The joint denial, in which the parts that have room say that nothing was taken. `None` if there is
-/// no `known` denial and all have room after all.
+/// The joint denial, once `refuser` has denied. The parts that have room say that nothing was taken.
 #[inline(never)]
 fn refuse(
     parts: &impl Parts,
-    known: Option<(usize, Decision)>,
+    refuser: usize,
+    denial: Decision,
     moment: &mut Moment,
     note: &mut impl FnMut(usize, Decision),
-) -> Option<Decision> {
+) -> Decision {
     let mut joint = Decision::UNLIMITED;
     for part in 0..parts.count() {
-        let mut cost = parts.cost(part);
-        let decision = loop {
-            match known {
-                Some((refuser, denial)) if refuser == part => break denial,
-                _ => {}
-            }
-            let decision = parts.attempt(part, cost, Mode::Peek, moment).decision;
-            if !decision.is_allowed() || std::mem::take(&mut cost) == 0 {
-                break decision;
-            }
+        let mut peek = |cost| parts.attempt(part, cost, Mode::Peek, moment).decision;
+        let decision = if part == refuser {
+            denial
+        } else {
+            let (standing, cost) = (peek(0), parts.cost(part));
+            if standing.remaining() >= cost { standing } else { peek(cost) }
         };
         note(part, decision);
         joint = joint.and(part, decision);
     }
-    (!joint.is_allowed()).then_some(joint)
+    joint
 }
 
 /// A joint decision, with each limit's own figures.
