@@ -16,8 +16,8 @@ pub(crate) trait Home {
     fn find(&self) -> Option<Self::Handle>;
     /// Notes a miss, which may set off some eviction. The birth for a new node, if there is room.
     fn miss(&self, ruling: Ruling<'_>, now: u64) -> Result<Birth, NoRoom>;
-    /// Adds a node, unless the key has got one meanwhile.
-    fn create(&self, state: State) -> Result<(), NoRoom>;
+    /// Adds a node. False if the key has got one meanwhile.
+    fn create(&self, state: State) -> Result<bool, NoRoom>;
     /// Puts a successor in place of `old`, which is frozen. False if `old` is gone already.
     fn replace(&self, old: &Self::Handle, state: State) -> bool;
     /// Takes away `old`, which is frozen. False if it is gone already.
@@ -94,7 +94,9 @@ pub(crate) fn block(
             }
         } else {
             let birth = home.miss(ruling, now.nanos)?;
-            home.create(extend(State::unused(ruling.current().ok_or(NoRoom)?, birth)))?;
+            if home.create(extend(State::unused(ruling.current().ok_or(NoRoom)?, birth)))? {
+                return Ok(());
+            }
         }
     }
 }

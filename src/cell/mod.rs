@@ -210,9 +210,6 @@ impl<'a> Cell<'a> {
             let Apart(verdict) = self.try_own(request.op, request.cost, now, ruling, clock);
             return verdict;
         };
-        if ruling.outdates(era) {
-            return None;
-        }
         let terms = Terms { birth, blocked_until: 0 };
         word::try_update(
             self.word,
@@ -224,12 +221,21 @@ impl<'a> Cell<'a> {
                     Some(now) => now,
                     None => clock.read(),
                 };
+                // Asked after the clock is read, so that no time past a rule's end counts under it.
+                if ruling.outdates(era) {
+                    return Step::Retry;
+                }
                 let call = &Call { request, now, birth: None };
-                match &era.plan {
+                let step = match &era.plan {
                     Plan::Bucket(plan) => terms.step(plan, seen, call, trusted),
                     Plan::Fixed(plan) => terms.step(plan, seen, call, trusted),
                     Plan::Counter(plan) => terms.step(plan, seen, call, trusted),
                     Plan::Log(_) => Step::Retry,
+                };
+                match step {
+                    // With no CAS to check it, the word may have been gone by the time of the reading.
+                    Step::Keep(_) if trusted && !word::still(self.word, seen) => Step::Retry,
+                    step => step,
                 }
             },
         )
@@ -248,9 +254,11 @@ impl<'a> Cell<'a> {
         let call = Call::new(op, cost, now.unwrap_or_else(|| clock.read()));
         Apart(match (self.log(), op) {
             // The common case gets a copy of its own, with the other operations folded away.
-            (Some((log, plan)), Op::Take) if !ruling.outdates(self.era()) => log
-                .apply(self.word, plan, self.terms(), Call::new(Op::Take, cost, call.now), clock)
-                .ok(),
+            (Some((log, plan)), Op::Take) if !ruling.outdates(self.era()) => {
+                let call = Call::new(Op::Take, cost, call.now);
+                log.apply(self.word, plan, self.terms(), call, || self.read_again(ruling, clock))
+                    .ok()
+            }
             _ => self.apply(call, ruling, clock),
         })
     }
@@ -265,13 +273,24 @@ impl<'a> Cell<'a> {
         if call.birth.is_some_and(|birth| birth != terms.birth) {
             return Some(Verdict::without_cell(Decision::UNLIMITED, call.now));
         }
+        let read_again = || self.read_again(ruling, clock);
         match &era.plan {
-            Plan::Bucket(plan) => self.update(plan, terms, call, clock),
-            Plan::Fixed(plan) => self.update(plan, terms, call, clock),
-            Plan::Counter(plan) => self.update(plan, terms, call, clock),
-            Plan::Log(plan) => self.log()?.0.apply(self.word, plan, terms, call, clock),
+            Plan::Bucket(plan) => self.update(plan, terms, call, read_again),
+            Plan::Fixed(plan) => self.update(plan, terms, call, read_again),
+            Plan::Counter(plan) => self.update(plan, terms, call, read_again),
+            Plan::Log(plan) => self.log()?.0.apply(self.word, plan, terms, call, read_again),
         }
         .ok()
+    }
+
+    /// A fresh reading in mid-call. If the rule has ended meanwhile, the reading must not count under
+    /// it, so the cell is frozen and the call starts over.
+    fn read_again(self, ruling: Ruling<'_>, clock: &dyn Source) -> Now {
+        let now = clock.read();
+        if ruling.outdates(self.era()) {
+            self.freeze();
+        }
+        now
     }
 
     #[inline(always)]
@@ -280,14 +299,14 @@ impl<'a> Cell<'a> {
         plan: &impl Layout,
         terms: Terms,
         mut call: Call,
-        clock: &dyn Source,
+        read_again: impl Fn() -> Now,
     ) -> Result<Verdict, Frozen> {
         // The word that the reading is known to be newer than.
         let mut read_after = None;
         word::update(self.word, |seen| {
             let step = terms.step(plan, seen, &call, read_after == Some(seen));
             if let Step::Retry = step {
-                (call.now, read_after) = (clock.read(), Some(seen));
+                (call.now, read_after) = (read_again(), Some(seen));
             }
             step
         })

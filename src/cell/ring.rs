@@ -14,7 +14,7 @@ use super::word::{self, Frozen, Step};
 use super::{Call, Idleness, Terms, Verdict, allocation};
 use crate::algorithm::log::{self, Entry, Live, MAX_SLOTS, Slots};
 use crate::algorithm::{History, Meter, Op};
-use crate::clock::{LATEST_TIME, Source};
+use crate::clock::{LATEST_TIME, Now};
 use crate::decision::Decision;
 use crate::sync::{AtomicU32, AtomicU128, Ordering};
 
@@ -83,7 +83,7 @@ impl View<'_> {
 
     #[inline(always)]
     fn still(self, seen: u128) -> bool {
-        self.word.load(Ordering::Acquire) == seen
+        word::still(self.word, seen)
     }
 
     /// Copies the newest entry to its slot. False if the word has moved on.
@@ -155,7 +155,7 @@ impl Log {
         plan: &log::Log,
         terms: Terms,
         mut call: Call,
-        clock: &dyn Source,
+        read_again: impl Fn() -> Now,
     ) -> Result<Verdict, Frozen> {
         let guard = &epoch::pin();
         loop {
@@ -177,7 +177,7 @@ impl Log {
                 |seen| {
                     if seen == 0 {
                         // As in any cell with no time of its own.
-                        call.now = clock.read();
+                        call.now = read_again();
                     }
                     view.step(plan, terms, &call, seen)
                 },

@@ -63,6 +63,12 @@ pub(super) fn try_update<T>(
     })
 }
 
+/// Whether the word has not moved on from `seen`.
+#[inline(always)]
+pub(super) fn still(word: &AtomicU128, seen: u128) -> bool {
+    word.load(Ordering::Acquire) == seen
+}
+
 #[cold]
 #[inline(never)]
 fn step_aside() {

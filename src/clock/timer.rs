@@ -54,12 +54,11 @@ impl<C: Clock> Source for Timer<C> {
             return Now { nanos: self.clock.now().min(LATEST_TIME), lag: 0 };
         }
         // Loaded before the clock is read, so that a newer reading on another thread is not taken
-        // for a step back. Relaxed: a thread that must see a later value has acquired a word that
-        // was written after it.
-        let latest = self.latest.load(Ordering::Relaxed);
+        // for a step back. Acquire pairs with the Release below, and keeps the two in that order.
+        let latest = self.latest.load(Ordering::Acquire);
         let reading = self.clock.now().min(LATEST_TIME);
         if reading > latest {
-            self.latest.fetch_max(reading, Ordering::Relaxed);
+            self.latest.fetch_max(reading, Ordering::Release);
         }
         Now { nanos: reading.max(latest), lag: latest.saturating_sub(reading) }
     }

@@ -234,18 +234,19 @@ impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via> Home
     }
 
     #[inline]
-    fn create(&self, state: State) -> Result<(), NoRoom> {
+    fn create(&self, state: State) -> Result<bool, NoRoom> {
         let table = self.table;
         if !table.claim_place() {
-            return self.find().map(drop).ok_or(NoRoom);
+            return self.find().map(|_| false).ok_or(NoRoom);
         }
         let map = table.shards[self.shard()].0.get_or_init(|| {
             Map::new(&table.domain, table.hashing.clone(), table.expected_per_shard())
         });
-        if !map.insert(Node::new(self.key.to_key(), state), self.guard) {
+        let inserted = map.insert(Node::new(self.key.to_key(), state), self.guard);
+        if !inserted {
             table.counts.keys.fetch_sub(1, Ordering::Relaxed);
         }
-        Ok(())
+        Ok(inserted)
     }
 
     fn replace(&self, old: &Self::Handle, state: State) -> bool {

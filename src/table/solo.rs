@@ -101,7 +101,7 @@ impl<'a> Home for &'a Solo {
         Err(NoRoom)
     }
 
-    fn create(&self, _state: State) -> Result<(), NoRoom> {
+    fn create(&self, _state: State) -> Result<bool, NoRoom> {
         Err(NoRoom)
     }
 
