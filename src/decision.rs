@@ -16,7 +16,9 @@ pub enum Outcome {
     Never,
 }
 
-/// Ordered from best to worst, so that the worst of several is their maximum.
+/// Ordered from best to worst, so that the worst of several is their maximum. It is wide enough to
+/// leave a decision no padding, which the compiler would copy byte by byte.
+#[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Kind {
     Allowed,

@@ -102,7 +102,8 @@ pub(crate) struct Verdict {
     pub(crate) mark: Mark,
     /// `None` if no cell was involved.
     pub(crate) birth: Option<Birth>,
-    pub(crate) blocked: bool,
+    /// What is left of a block, in nanoseconds.
+    pub(crate) blocked_for: u64,
 }
 
 impl Verdict {
@@ -112,7 +113,7 @@ impl Verdict {
             reading: now.nanos - now.lag,
             mark: Mark::default(),
             birth: None,
-            blocked: false,
+            blocked_for: 0,
         }
     }
 }
@@ -149,7 +150,7 @@ impl Terms {
             reading: meter.now() - blocked_for - call.now.lag,
             mark: next.unwrap_or(meter).mark(),
             birth: Some(self.birth),
-            blocked: blocked_for > 0,
+            blocked_for,
         };
         (meter, next, verdict)
     }
@@ -182,6 +183,47 @@ pub(crate) struct Cell<'a> {
     link: &'a Link,
 }
 
+/// A request to a cell that is one word and is not blocked.
+struct Plain<'a> {
+    word: &'a AtomicU128,
+    era: &'a Era,
+    birth: Birth,
+    request: Request,
+    ruling: Ruling<'a>,
+}
+
+impl Plain<'_> {
+    /// With no `now`, the clock is read after the word is loaded, which puts the reading beyond doubt.
+    #[inline(always)]
+    fn try_once(
+        self,
+        plan: &impl Layout,
+        now: Option<Now>,
+        clock: &impl Source,
+    ) -> Option<Verdict> {
+        let terms = Terms { birth: self.birth, blocked_until: 0 };
+        let trusted = now.is_none();
+        word::try_update(
+            self.word,
+            #[inline(always)]
+            |seen| {
+                let call =
+                    &Call { request: self.request, now: clock.read_unless(now), birth: None };
+                // Asked after the clock is read, so that no time past a rule's end counts under it.
+                if self.ruling.outdates(self.era) {
+                    return Step::Retry;
+                }
+                match terms.step(plan, seen, call, trusted) {
+                    // With no CAS to check it, the word may have been gone by the time of the reading.
+                    Step::Keep(_) if trusted && !word::still(self.word, seen) => Step::Retry,
+                    step => step,
+                }
+            },
+        )
+        .unwrap_or(None)
+    }
+}
+
 /// What a sweep found.
 pub(crate) enum Idleness {
     /// It was idle and is now frozen, to be removed.
@@ -210,36 +252,15 @@ impl<'a> Cell<'a> {
             let Apart(verdict) = self.try_own(request.op, request.cost, now, ruling, clock);
             return verdict;
         };
-        let terms = Terms { birth, blocked_until: 0 };
-        word::try_update(
-            self.word,
-            #[inline(always)]
-            |seen| {
-                // A reading taken after the word was loaded is beyond doubt.
-                let trusted = now.is_none();
-                let now = match now {
-                    Some(now) => now,
-                    None => clock.read(),
-                };
-                // Asked after the clock is read, so that no time past a rule's end counts under it.
-                if ruling.outdates(era) {
-                    return Step::Retry;
-                }
-                let call = &Call { request, now, birth: None };
-                let step = match &era.plan {
-                    Plan::Bucket(plan) => terms.step(plan, seen, call, trusted),
-                    Plan::Fixed(plan) => terms.step(plan, seen, call, trusted),
-                    Plan::Counter(plan) => terms.step(plan, seen, call, trusted),
-                    Plan::Log(_) => Step::Retry,
-                };
-                match step {
-                    // With no CAS to check it, the word may have been gone by the time of the reading.
-                    Step::Keep(_) if trusted && !word::still(self.word, seen) => Step::Retry,
-                    step => step,
-                }
-            },
-        )
-        .unwrap_or(None)
+        let plain = Plain { word: self.word, era, birth, request, ruling };
+        // Read here, the clock overlaps the cache misses of the lookup.
+        match &era.plan {
+            Plan::Bucket(plan) => plain.try_once(plan, Some(clock.read_unless(now)), clock),
+            Plan::Fixed(plan) => plain.try_once(plan, Some(clock.read_unless(now)), clock),
+            // It would have to read the clock again before it denied, so it reads it last.
+            Plan::Counter(plan) => plain.try_once(plan, now, clock),
+            Plan::Log(_) => None,
+        }
     }
 
     #[inline(never)]
@@ -251,7 +272,7 @@ impl<'a> Cell<'a> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Apart<Option<Verdict>> {
-        let call = Call::new(op, cost, now.unwrap_or_else(|| clock.read()));
+        let call = Call::new(op, cost, clock.read_unless(now));
         Apart(match (self.log(), op) {
             // The common case gets a copy of its own, with the other operations folded away.
             (Some((log, plan)), Op::Take) if !ruling.outdates(self.era()) => {

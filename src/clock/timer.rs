@@ -22,6 +22,14 @@ pub struct Moment(Option<Now>);
 /// Gives a fresh reading to code that cannot trust the one it was handed.
 pub(crate) trait Source {
     fn read(&self) -> Now;
+
+    #[inline(always)]
+    fn read_unless(&self, given: Option<Now>) -> Now {
+        match given {
+            Some(now) => now,
+            None => self.read(),
+        }
+    }
 }
 
 pub(crate) struct Timer<C> {

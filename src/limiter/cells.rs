@@ -144,7 +144,7 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
         let (verdict, place) = match quick {
             Some(verdict) => (verdict, Place::Own),
             None => {
-                let call = Call { request, now: now.unwrap_or_else(|| clock.read()), birth: None };
+                let call = Call { request, now: clock.read_unless(now), birth: None };
                 let Apart((verdict, place)) = self.long_way(key, Place::Own, call, ruling, clock);
                 (verdict, place)
             }

@@ -128,7 +128,7 @@ impl<K: Key, C: Clock, S: KeyHasher, Q: Lookup<K, Via> + ?Sized, Via> Line
 
     #[cold]
     fn is_blocked(&self) -> bool {
-        self.limiter.run(self.key, Op::Peek, 0, None).0.blocked
+        self.limiter.run(self.key, Op::Peek, 0, None).0.blocked_for > 0
     }
 }
 
