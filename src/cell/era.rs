@@ -117,6 +117,8 @@ pub(crate) enum Ruling<'a> {
     Latest(&'a Eras),
     /// The caller's. A cell under another rule converts when it first meets this one.
     Given(&'a Arc<Era>),
+    /// The cell's own, or the caller's for a new cell. A late settlement must not bring back its rule.
+    Kept(&'a Arc<Era>),
     /// The cell's own, for a limiter whose only cell always exists.
     Own,
 }
@@ -126,7 +128,7 @@ impl Ruling<'_> {
     #[inline(always)]
     pub(crate) fn outdates(self, era: &Era) -> bool {
         match self {
-            Self::Latest(_) | Self::Own => era.has_ended(),
+            Self::Latest(_) | Self::Kept(_) | Self::Own => era.has_ended(),
             Self::Given(given) => !std::ptr::eq(era, &**given) && era.rule != given.rule,
         }
     }
@@ -136,7 +138,7 @@ impl Ruling<'_> {
     pub(crate) fn current(self) -> Option<Arc<Era>> {
         match self {
             Self::Latest(eras) => Some(eras.current()),
-            Self::Given(era) => Some(Arc::clone(era)),
+            Self::Given(era) | Self::Kept(era) => Some(Arc::clone(era)),
             Self::Own => None,
         }
     }
@@ -152,7 +154,7 @@ impl Ruling<'_> {
             Self::Given(era) if self.outdates(&state.era) => {
                 state.carry(Arc::clone(era), now, new_birth)
             }
-            Self::Given(_) | Self::Own => state,
+            Self::Given(_) | Self::Kept(_) | Self::Own => state,
             Self::Latest(eras) => {
                 while let Some(next) = state.era.successor() {
                     let next = if state.history.is_unused() { eras.current() } else { next };

@@ -21,7 +21,7 @@ pub(crate) trait Parts {
 }
 
 /// What was taken from which part, in the order of taking.
-pub(crate) type Taken = SmallVec<[(usize, Undo); 4]>;
+pub(crate) type Taken = SmallVec<[(usize, Undo); 8]>;
 
 /// Decides `parts`, and tells `note` each one's own decision; a later word on a part replaces an
 /// earlier one. With somewhere to keep it, the way to undo an allowed call is left in `kept`.

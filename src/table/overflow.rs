@@ -12,6 +12,8 @@ use crate::key::{DefaultHasher, Digester, Lookup};
 use crate::sync::{AtomicU64, OnceLock, Ordering};
 
 const SHARED_CELLS: u64 = 1024;
+/// Each given rule has shared cells of its own, and a caller can give any number of rules.
+const MAX_SHARED_CELLS: usize = 64 * SHARED_CELLS as usize;
 /// The wait given to a key that is denied for lack of room. Nobody can know the true one.
 const FULL_WAIT: u64 = 1_000_000_000;
 
@@ -87,7 +89,9 @@ impl<K> Overflow<K> {
                 let unused =
                     ruling.current().map_or(Decision::UNLIMITED, |era| era.judge_unused(call));
                 let decision = match self.when_full {
-                    WhenFull::Deny if unused.is_allowed() && call.request.cost > 0 => {
+                    WhenFull::Deny | WhenFull::Share
+                        if unused.is_allowed() && call.request.cost > 0 =>
+                    {
                         Decision::retry(FULL_WAIT, 0, 0)
                     }
                     _ => unused,
@@ -119,7 +123,10 @@ impl<K> Overflow<K> {
             return Err(NoRoom);
         }
         // Keys under different rules must not share: the cell would convert back and forth.
-        let salt = if let Ruling::Given(era) = ruling { self.hasher.hash_one(era.rule) } else { 0 };
+        let salt = match ruling {
+            Ruling::Given(era) | Ruling::Kept(era) => self.hasher.hash_one(era.rule),
+            Ruling::Latest(_) | Ruling::Own => 0,
+        };
         let table = |max_keys| {
             move || Table::new(DefaultHasher::default(), Sizing { max_keys, expected_keys: 0 })
         };
@@ -131,7 +138,7 @@ impl<K> Overflow<K> {
             return Ok((result, Place::Coarse));
         }
         let cell = coarse.unwrap_or_else(|| self.digester.of(key)[0]) % SHARED_CELLS;
-        Ok((action(self.shared.get_or_init(table(usize::MAX)), cell ^ salt)?, Place::Shared))
+        Ok((action(self.shared.get_or_init(table(MAX_SHARED_CELLS)), cell ^ salt)?, Place::Shared))
     }
 
     pub(crate) fn calls(&self) -> u64 {
