@@ -7,9 +7,12 @@ use std::sync::{Arc, Weak};
 
 use super::{Birth, Call, State};
 use crate::algorithm::Plan;
+use crate::clock::Source;
 use crate::decision::Decision;
 use crate::rule::Rule;
-use crate::sync::{ArcSwap, ArcSwapOption, AtomicBool, Ordering};
+use crate::sync::{ArcSwap, ArcSwapOption, AtomicBool, AtomicU64, Ordering};
+
+const UNDATED: u64 = u64::MAX;
 
 /// A rule for as long as it is in force.
 ///
@@ -22,7 +25,9 @@ pub(crate) struct Era {
     /// caller that has just inserted a cell must not miss a change that then missed the cell.
     ended: AtomicBool,
     pub(crate) rule: Rule,
-    began: u64,
+    /// Read from the clock only once the era before has ended, so that it is no earlier than any
+    /// call under that one. Relaxed: it is written once, and publishes nothing.
+    began: AtomicU64,
     next: ArcSwapOption<Era>,
     /// Shared by a chain, to count its eras.
     census: Option<Arc<()>>,
@@ -36,6 +41,7 @@ impl Era {
 
     fn beginning(rule: Rule, began: u64, census: Option<Arc<()>>) -> Arc<Self> {
         let (ended, next) = (AtomicBool::new(false), ArcSwapOption::empty());
+        let began = AtomicU64::new(began);
         Arc::new(Self { plan: Plan::new(&rule), ended, rule, began, next, census })
     }
 
@@ -47,6 +53,17 @@ impl Era {
     #[inline(always)]
     fn has_ended(&self) -> bool {
         self.ended.load(Ordering::SeqCst)
+    }
+
+    /// When this era began. Whoever first asks with a clock settles it.
+    fn began(&self, clock: Option<&dyn Source>) -> Option<u64> {
+        let began = self.began.load(Ordering::Relaxed);
+        if began != UNDATED {
+            return Some(began);
+        }
+        let now = clock?.read().nanos;
+        let dated = self.began.compare_exchange(UNDATED, now, Ordering::Relaxed, Ordering::Relaxed);
+        Some(dated.err().unwrap_or(now))
     }
 
     fn successor(&self) -> Option<Arc<Self>> {
@@ -92,19 +109,22 @@ impl Eras {
         era
     }
 
-    /// Puts `rule` in force from `now`, and returns how many eras are still needed.
-    pub(crate) fn begin(&self, rule: Rule, now: u64) -> usize {
+    /// Puts `rule` in force, and returns how many eras are still needed.
+    pub(crate) fn begin(&self, rule: Rule, clock: &dyn Source) -> usize {
         loop {
             let era = self.current();
+            era.began(Some(clock));
             if era.rule == rule {
                 return era.census.as_ref().map_or(1, Arc::strong_count);
             }
-            let next = Era::beginning(rule, now.max(era.began), era.census.clone());
+            let next = Era::beginning(rule, UNDATED, era.census.clone());
             let won = era.next.compare_and_swap(&None::<Arc<Era>>, Some(next)).is_none();
             // A loser completes the winner's change, and then makes its own.
             era.ended.store(true, Ordering::SeqCst);
             if won {
-                return self.current().census.as_ref().map_or(1, Arc::strong_count);
+                let era = self.current();
+                era.began(Some(clock));
+                return era.census.as_ref().map_or(1, Arc::strong_count);
             }
         }
     }
@@ -143,22 +163,22 @@ impl Ruling<'_> {
         }
     }
 
-    /// `state` under the rule that holds at `now`.
+    /// `state` under the rule in force. With no clock it goes only as far as changes have a date.
     pub(super) fn catch_up(
         self,
         mut state: State,
-        now: u64,
+        clock: Option<&dyn Source>,
         new_birth: impl Fn() -> Birth,
     ) -> State {
-        match self {
-            Self::Given(era) if self.outdates(&state.era) => {
-                state.carry(Arc::clone(era), now, new_birth)
+        match (self, clock) {
+            (Self::Given(era), Some(clock)) if self.outdates(&state.era) => {
+                state.carry(Arc::clone(era), clock.read().nanos, new_birth)
             }
-            Self::Given(_) | Self::Kept(_) | Self::Own => state,
-            Self::Latest(eras) => {
+            (Self::Given(_) | Self::Kept(_) | Self::Own, _) => state,
+            (Self::Latest(eras), _) => {
                 while let Some(next) = state.era.successor() {
                     let next = if state.history.is_unused() { eras.current() } else { next };
-                    let began = next.began;
+                    let Some(began) = next.began(clock) else { break };
                     state = state.carry(next, began, &new_birth);
                 }
                 state

@@ -40,7 +40,7 @@ pub(crate) fn run<H: Home>(
             if let Some(verdict) = node.cell().apply(call, ruling, clock) {
                 return Ok(verdict);
             }
-            renew(home, node, ruling, call.now.nanos, |state| state);
+            renew(home, node, ruling, Some(clock), |state| state);
         } else if let Op::Refund(_) = call.request.op {
             return Ok(Verdict::without_cell(Decision::UNLIMITED, call.now));
         } else {
@@ -59,10 +59,10 @@ pub(crate) fn renew<H: Home>(
     home: &H,
     node: &H::Handle,
     ruling: Ruling<'_>,
-    now: u64,
+    clock: Option<&dyn Source>,
     edit: impl FnOnce(State) -> State,
 ) -> bool {
-    let state = ruling.catch_up(node.cell().freeze(), now, || home.new_birth());
+    let state = ruling.catch_up(node.cell().freeze(), clock, || home.new_birth());
     home.replace(node, edit(state))
 }
 
@@ -88,7 +88,7 @@ pub(crate) fn block(
     loop {
         if let Some(node) = home.find() {
             if node.cell().terms().blocked_until >= until
-                || renew(home, &node, ruling, now.nanos, extend)
+                || renew(home, &node, ruling, None, extend)
             {
                 return Ok(());
             }

@@ -17,6 +17,7 @@ pub struct FakeClock(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
+    /// SeqCst, as real time is: a reading taken after a write is never older than one before it.
     now: AtomicU64,
     sleepers: Mutex<Sleepers>,
 }
@@ -52,7 +53,7 @@ impl FakeClock {
 
     fn shift(&self, to: impl Fn(u64) -> u64) {
         let (Ok(before) | Err(before)) =
-            self.0.now.fetch_update(Ordering::AcqRel, Ordering::Acquire, |now| Some(to(now)));
+            self.0.now.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |now| Some(to(now)));
         let due = {
             let wakers = &mut self.sleepers().wakers;
             let later = wakers.split_off(&(to(before), u64::MAX));
@@ -69,7 +70,7 @@ impl FakeClock {
 impl Clock for FakeClock {
     #[inline]
     fn now(&self) -> u64 {
-        self.0.now.load(Ordering::Acquire)
+        self.0.now.load(Ordering::SeqCst)
     }
 
     fn sleep_until(&self, deadline: u64) {

@@ -62,6 +62,9 @@ impl<K: Key, C: Clock, S: KeyHasher> Builder<K, C, S> {
     }
 
     /// The most keys that get a cell of their own; never exceeded. The default is 10 million.
+    ///
+    /// A key holds its place while it is being added or removed, so the last places can look taken
+    /// for a moment: leave one spare for each thread if every key must fit.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.settings.sizing.max_keys = max_keys;
         self

@@ -195,11 +195,11 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
     /// In any other change, a key carries one number over: what it had in use at this instant,
     /// rounded up and capped at the new capacity. Setting the same rule changes nothing.
     pub fn set_rule(&self, rule: Rule) {
-        let Shared { cells, eras, rank, .. } = &*self.0;
-        let now = self.now().nanos;
+        let Shared { cells, eras, rank, timer, .. } = &*self.0;
         if let Some(solo) = cells.solo() {
-            solo.set_rule(rule, now);
-        } else if eras.begin(rule, now) > MAX_ERAS {
+            solo.set_rule(rule, timer);
+        } else if eras.begin(rule, timer) > MAX_ERAS {
+            let now = self.now().nanos;
             cells
                 .table()
                 .into_iter()

@@ -68,12 +68,12 @@ impl Solo {
     }
 
     /// Converts at once: a chain of eras would be kept alive for ever by the first node.
-    pub(crate) fn set_rule(&self, rule: Rule, now: u64) {
+    pub(crate) fn set_rule(&self, rule: Rule, clock: &dyn Source) {
         let era = Era::new(rule);
         loop {
             let node = self.node();
             if node.cell().era().rule == rule
-                || cell::renew(&self, &node, Ruling::Given(&era), now, |state| state)
+                || cell::renew(&self, &node, Ruling::Given(&era), Some(clock), |state| state)
             {
                 return;
             }

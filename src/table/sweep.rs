@@ -151,7 +151,7 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
             // Under a given rule, other cells may rightly have other rules.
             if matches!(ruling, Ruling::Latest(_)) && ruling.outdates(era) {
                 let slot: Slot<'_, '_, T, S, T, Whole> = self.slot(&node.key, guard);
-                cell::renew(&slot, &node, ruling, now, |state| state);
+                cell::renew(&slot, &node, ruling, None, |state| state);
                 let Some(successor) =
                     slot.find().filter(|node| !ruling.outdates(node.cell().era()))
                 else {
