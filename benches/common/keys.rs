@@ -79,7 +79,7 @@ impl<K: Clone> Keys<K> {
     }
 }
 
-/// A count of keys as a heading: `1`, `10k`, `1M`.
+/// A round count as a heading: `1`, `10k`, `1M`.
 pub(crate) fn short(count: usize) -> String {
     match count {
         MILLION.. => format!("{}M", count / MILLION),

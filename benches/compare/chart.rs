@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::common::contenders::Who;
+use crate::common::keys::short;
 use crate::report::figure;
 
 const WIDTH: f64 = 860.0;
@@ -110,19 +111,19 @@ impl Chart {
 
     fn lines(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (left, right) = (90.0, WIDTH - 50.0);
-        let lowest = self.values().fold(f64::MAX, f64::min) / 1.3;
+        let lowest = self.values().fold(f64::MAX, f64::min) / 2.0;
         let highest = self.values().fold(0.0, f64::max) * 1.3;
         let y = |value: f64| TOP + PLOT_HEIGHT * (highest / value).ln() / (highest / lowest).ln();
         let step = (right - left) / (self.categories.len() - 1) as f64;
         let x = |index: usize| left + index as f64 * step;
 
-        let steps: &[u64] = if highest / lowest > 1_000.0 { &[1] } else { &[1, 2, 5] };
+        let steps: &[usize] = if highest / lowest > 1_000.0 { &[1] } else { &[1, 2, 5] };
         let ticks =
-            (0..12).flat_map(|power| steps.iter().map(move |step| step * 10_u64.pow(power)));
+            (0..9).flat_map(|power| steps.iter().map(move |step| step * 10_usize.pow(power)));
         for tick in ticks.filter(|&tick| (lowest..highest).contains(&(tick as f64))) {
             let y = y(tick as f64);
             rect(f, (left, y), (right - left, 1.0), "#e4e4e4")?;
-            text(f, (left - 12.0, y + 4.0), r#"text-anchor="end""#, &tick.to_string())?;
+            text(f, (left - 12.0, y + 4.0), r#"text-anchor="end""#, &short(tick))?;
         }
         for (index, category) in self.categories.iter().enumerate() {
             text(f, (x(index), TOP + PLOT_HEIGHT + 20.0), r#"text-anchor="middle""#, category)?;

@@ -89,7 +89,7 @@ fn method(effort: Effort) -> String {
          - A time is wall time divided by the calls of all threads, so with two threads it is the \
          inverse of their joint throughput. Such cells can swing twofold with where the host puts \
          the cores: compare within a row.\n\
-         - All get the same keys in the same seeded random order, in a loop compiled for each. \
+         - All get the same seeded shuffles of the same keys, in a loop compiled for each. \
          String keys are 20 bytes. Every key is known before timing starts.\n\
          - The loop counts the allowed calls and reads nothing else of the answer, unless a table \
          says so. The run stops if a workload named allowed or denied gets one other answer."
