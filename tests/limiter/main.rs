@@ -1,5 +1,20 @@
 //! The in-process limiter, through its public interface.
 
+mod algorithms;
+mod cap;
+mod clocks;
+mod composites;
+mod eviction;
 mod harness;
+mod histories;
+mod history;
+mod hooks;
+mod keys;
 mod properties;
+mod reservations;
+mod rule_changes;
+mod rules;
+mod stalls;
 mod support;
+mod threads;
+mod waiting;

@@ -1,12 +1,10 @@
 //! Random scripts over the whole range of rules, against the reference model.
 
-use keypace::{Algorithm, Decision, FakeClock, Keyless, Limiter, Outcome};
+use keypace::{Algorithm, Decision, FakeClock, Keyless, Outcome};
 
 use crate::harness::script::{Action, Eviction, play};
 use crate::harness::subject::Subject;
-use crate::support::{dice, for_each_seed};
-
-type ByNumber = Limiter<u64, FakeClock>;
+use crate::support::{Fake, dice, for_each_seed};
 
 const ASKING: &[Action] = Action::ALL.split_at(8).0;
 /// Bytes of dice, at about nine a step.
@@ -48,46 +46,42 @@ fn asking_and(more: &[Action]) -> Vec<Action> {
 
 #[test]
 fn decisions_match_the_model() {
-    check::<ByNumber>(240, 0, ASKING);
+    check::<Fake>(240, 0, ASKING);
 }
 
 #[test]
 fn retry_after_is_exact_when_replayed() {
     let actions = [Action::Replay, Action::Replay, Action::StepBack, Action::Charge, Action::Block];
-    check::<ByNumber>(240, 0, &actions);
+    check::<Fake>(240, 0, &actions);
 }
 
 #[test]
 fn reservations_charges_and_blocks_match_the_model() {
     use Action::{Block, Charge, Reserve, Reset, Settle};
-    check::<ByNumber>(
-        360,
-        0,
-        &asking_and(&[Reserve, Reserve, Settle, Settle, Charge, Block, Reset]),
-    );
+    check::<Fake>(360, 0, &asking_and(&[Reserve, Reserve, Settle, Settle, Charge, Block, Reset]));
 }
 
 #[test]
 fn rule_changes_match_the_model() {
     use Action::{Charge, Reserve, SetRule, Settle};
-    check::<ByNumber>(360, 0, &asking_and(&[SetRule, SetRule, Reserve, Settle, Charge]));
+    check::<Fake>(360, 0, &asking_and(&[SetRule, SetRule, Reserve, Settle, Charge]));
 }
 
 #[test]
 fn composites_match_the_model() {
     use Action::{Claims, Composite, ReserveComposite, SettleComposite};
-    check::<ByNumber>(120, 2, &asking_and(&[Composite, ReserveComposite, SettleComposite, Claims]));
+    check::<Fake>(120, 2, &asking_and(&[Composite, ReserveComposite, SettleComposite, Claims]));
 }
 
 #[test]
 fn waiting_matches_the_model() {
     use Action::{Block, Cancel, Join, Reserve, Settle, Wait};
-    check::<ByNumber>(360, 0, &asking_and(&[Wait, Join, Join, Cancel, Block, Reserve, Settle]));
+    check::<Fake>(360, 0, &asking_and(&[Wait, Join, Join, Cancel, Block, Reserve, Settle]));
 }
 
 #[test]
 fn every_operation_matches_the_model_on_text_keys() {
-    check::<Limiter<String, FakeClock>>(240, 1, &Action::ALL);
+    check::<Fake<String>>(240, 1, &Action::ALL);
 }
 
 #[test]
@@ -99,7 +93,7 @@ fn every_operation_matches_the_model_with_no_key() {
 fn eviction_after_every_step_changes_no_decision() {
     let actions: Vec<_> = Action::ALL.into_iter().filter(|&a| a != Action::Evict).collect();
     for_each_seed(180, |seed| {
-        let run = |eviction| script::<ByNumber>(seed, in_turn(seed), 0, &actions, eviction);
+        let run = |eviction| script::<Fake>(seed, in_turn(seed), 0, &actions, eviction);
         assert_eq!(run(Eviction::AfterEveryStep), run(Eviction::AsItComes));
     });
 }
