@@ -1,1 +1,30 @@
-//! Not written yet.
+//! From a request to a decision: which rules apply, to which keys, in which store.
+//!
+//! A [`Policy`] asks its [`RuleResolver`] for the [`Limit`]s that apply to a [`RequestContext`], and
+//! decides them all-or-nothing in a [`KeyStore`](crate::store::KeyStore). The resolver is a
+//! [`RuleTable`], built in code or read from a file, a single `Limit`, a closure or your own type.
+
+#[cfg(feature = "config")]
+mod config;
+mod context;
+mod counters;
+mod error;
+mod facade;
+mod limit;
+mod networks;
+mod reservation;
+mod resolver;
+mod table;
+mod verdict;
+
+pub use context::RequestContext;
+pub use error::{ConfigError, ConfigErrorKind};
+pub use facade::Policy;
+pub use limit::{Counts, KeyBy, Limit};
+pub use networks::Networks;
+pub use reservation::Reserved;
+#[cfg(feature = "tower")]
+pub(crate) use resolver::Resolved;
+pub use resolver::{RuleResolver, Selection};
+pub use table::{KeyOverride, Route, RuleTable, TableBuilder, Tier};
+pub use verdict::Verdict;

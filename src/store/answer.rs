@@ -17,7 +17,13 @@ impl Answer {
     #[inline]
     pub fn new(claims: &[Claim<'_>], parts: impl IntoIterator<Item = Decision>) -> Self {
         let parts: SmallVec<_> = parts.into_iter().collect();
-        Self { decision: joint(claims, &parts), parts, degraded: false }
+        Self::of(joint(claims, &parts), parts)
+    }
+
+    /// An answer whose joint decision is known already.
+    #[inline]
+    pub(crate) fn of(decision: Decision, parts: SmallVec<[Decision; 4]>) -> Self {
+        Self { decision, parts, degraded: false }
     }
 
     /// This answer, marked as made without the store's usual state.
@@ -72,7 +78,7 @@ impl Answer {
 
 /// The joint decision of the claims that are not shadows.
 #[inline]
-pub(super) fn joint(claims: &[Claim<'_>], parts: &[Decision]) -> Decision {
+fn joint(claims: &[Claim<'_>], parts: &[Decision]) -> Decision {
     let enforced = |(claim, part): (&Claim<'_>, &Decision)| {
         if claim.rule.is_shadow() { Decision::UNLIMITED } else { *part }
     };

@@ -1,10 +1,11 @@
-//! Where a policy keeps what each key has used.
+//! Where a [`Policy`](crate::policy::Policy) keeps what each key has used.
 //!
 //! A [`KeyStore`] is handed the [`Claim`]s of one request and decides them all-or-nothing.
 
 mod answer;
 mod claim;
 mod error;
+mod memory;
 mod named;
 
 #[cfg(feature = "tokio")]
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub use answer::Answer;
 pub use claim::{Claim, StoreKey};
 pub use error::StoreError;
+pub use memory::{MemoryHold, MemoryStore};
 pub use named::{NamedRule, Outage};
 
 /// Keeps use by rule name and key, in this process or elsewhere.

@@ -1,8 +1,11 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::cell::Era;
+use crate::key::Digester;
 use crate::rule::Rule;
+
+static NAMES: LazyLock<Digester> = LazyLock::new(Digester::new);
 
 /// What a rule does while a remote store is out of reach.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,6 +25,8 @@ pub enum Outage {
 #[derive(Clone)]
 pub struct NamedRule {
     name: Arc<str>,
+    /// Stands for the name in this process. It is keyed, so nobody can choose two names that agree.
+    pub(crate) digest: u64,
     pub(super) era: Arc<Era>,
     shadow: bool,
     outage: Outage,
@@ -33,6 +38,7 @@ impl NamedRule {
     pub fn new(name: &str, rule: Rule) -> Self {
         Self {
             name: name.into(),
+            digest: NAMES.of(name)[0],
             era: Era::new(rule),
             shadow: false,
             outage: Outage::default(),

@@ -1,1 +1,10 @@
-//! Not written yet.
+//! The tower layer, in real servers on loopback.
+
+mod addresses;
+mod client;
+mod examples;
+mod fields;
+mod handlers;
+mod load;
+mod refusals;
+mod server;

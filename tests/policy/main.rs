@@ -1,1 +1,12 @@
-//! Not written yet.
+//! Policies, their tables and config files, and the stores under them.
+
+mod allocation;
+mod config;
+mod counters;
+mod deciding;
+mod operations;
+mod reloading;
+mod remote;
+mod routes;
+mod support;
+mod tiers;

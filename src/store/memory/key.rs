@@ -1,0 +1,47 @@
+use std::net::IpAddr;
+
+use crate::key::{Digester, Text};
+use crate::store::{Claim, StoreKey};
+
+/// A rule's name and a key, in four words whatever their length.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct CellKey {
+    text: Text,
+    /// The name's digest, mixed with the [`Kind`] of the text.
+    name: u64,
+}
+
+/// Keeps an id apart from an address or a digest that has the same bytes.
+enum Kind {
+    Id,
+    Address,
+    Digest,
+}
+
+impl CellKey {
+    #[inline(always)]
+    pub(super) fn new(claim: &Claim<'_>, digester: &Digester) -> Self {
+        let (kind, text) = match claim.key {
+            StoreKey { id: Some(id), address: None, scope: None } => {
+                (Kind::Id, Text::new(id.as_bytes(), digester))
+            }
+            StoreKey { id: None, address, scope: None } => {
+                let text = match address {
+                    Some(IpAddr::V4(address)) => Text::new(&address.octets(), digester),
+                    Some(IpAddr::V6(address)) => Text::new(&address.octets(), digester),
+                    None => Text::new(&[], digester),
+                };
+                (Kind::Address, text)
+            }
+            parts => (Kind::Digest, digest(parts, digester)),
+        };
+        Self { text, name: claim.rule.digest ^ kind as u64 }
+    }
+}
+
+/// What the derived `Hash` feeds is prefix-free, so parts cannot run together.
+#[inline(never)]
+fn digest(key: StoreKey<'_>, digester: &Digester) -> Text {
+    let [low, high] = digester.of(&key);
+    Text::new(&(u128::from(high) << 64 | u128::from(low)).to_le_bytes(), digester)
+}
