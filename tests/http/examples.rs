@@ -17,6 +17,13 @@ use crate::server::SAMPLE;
 /// Builds an example with this test's features, which after `cargo test` finds it fresh.
 fn example(name: &str) -> Command {
     let mut build = Command::new(env!("CARGO"));
+    // Cargo sets these for a test, and build scripts that watch them would run again.
+    for (variable, _) in std::env::vars_os() {
+        let name = variable.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            build.env_remove(&variable);
+        }
+    }
     build.current_dir(env!("CARGO_MANIFEST_DIR"));
     build.args(["build", "--message-format=json-render-diagnostics", "--example", name]);
     build.arg("--features=axum,config,tonic");

@@ -42,14 +42,14 @@ fn a_known_key_allocates_nothing() {
         .route(Route::new("/{*rest}").rules(["r0"]))
         .route(Route::new("/users/{*rest}").rules(["r1", "r2"]))
         .route(Route::new("/users/{id}/posts").rules(names));
-    let policy = frozen(table.build().unwrap());
 
     let long = "k".repeat(500);
     for path in ["/", "/users/7", "/users/7/posts", "/Users//%37/posts/"] {
         let request = address("2001:db8::1").with_key(&long).with_endpoint(path);
-        assert!(policy.check(&request).is_allowed() || path.contains('%'));
+        let policy = frozen(table.clone().build().unwrap());
+        assert!(policy.check(&request).is_allowed());
         let before = ALLOCATIONS.get();
-        assert!(allowed(&policy, &request, 5) < 5);
+        assert_eq!(allowed(&policy, &request, 5), 2);
         assert_eq!(ALLOCATIONS.get() - before, 0, "{path}");
     }
 }
