@@ -1,0 +1,42 @@
+//! Eviction changes no answer: no update is lost and no allowance is doubled.
+
+use loom_tests::Step::{self, *};
+use loom_tests::{Model, PERIOD};
+
+/// Leaves a key that is as good as new.
+const IDLE: &[Step] = &[Allow(1), Tick(3 * PERIOD)];
+
+#[test]
+fn against_allow() {
+    Model::limit(1).given(IDLE).race(&[&[Evict], &[Allow(1), Allow(1)]]);
+}
+
+#[test]
+fn against_the_first_call_on_a_key() {
+    Model::limit(1).race(&[&[Evict], &[Allow(1), Allow(1)]]);
+}
+
+#[test]
+fn against_reset() {
+    Model::limit(1).given(IDLE).race(&[&[Evict], &[Reset, Allow(1)]]);
+}
+
+#[test]
+fn against_a_stalled_caller_with_an_old_reading() {
+    Model::limit(1).given(&[Allow(1)]).race(&[&[Allow(1)], &[Tick(2 * PERIOD), Evict]]);
+}
+
+#[test]
+fn two_evictors_at_once() {
+    Model::limit(1).given(IDLE).race(&[&[Evict], &[Evict, Allow(1)]]);
+}
+
+#[test]
+fn two_evictors_against_allow() {
+    Model::limit(1).given(IDLE).preemptions(1).race(&[&[Evict], &[Evict], &[Allow(1)]]);
+}
+
+#[test]
+fn the_sweep_on_a_miss_against_allow() {
+    Model::limit(1).given(IDLE).race(&[&[AllowOtherKey(1)], &[Allow(1)]]);
+}

@@ -1,0 +1,15 @@
+//! The models. Unless it says otherwise, each runs for every algorithm and checks that whatever the
+//! race gives, some serial order of the same steps gives too. The period is 12 seconds.
+#![cfg(keypace_loom)]
+
+mod allow;
+mod blocks;
+mod cap;
+mod composites;
+mod eviction;
+mod keyless;
+mod log;
+mod progress;
+mod refunds;
+mod rules;
+mod time;
