@@ -4,6 +4,7 @@
 //! first *freezes* the word and then replaces the whole [`Node`] in its [`Home`]. Frozen carries no
 //! intent: whoever meets it installs an equivalent successor and goes on, so nobody waits.
 
+mod backoff;
 mod era;
 mod home;
 mod link;

@@ -10,6 +10,7 @@
 
 use crossbeam_epoch::{self as epoch, Atomic, Guard, Owned, Shared};
 
+use super::backoff::step_aside;
 use super::word::{self, Frozen, Step};
 use super::{Call, Idleness, Terms, Verdict, allocation};
 use crate::algorithm::log::{self, Entry, Live, MAX_SLOTS, Slots};
@@ -115,6 +116,7 @@ impl View<'_> {
             return if self.still(seen) { Step::Keep(None) } else { Step::Retry };
         }
         if live.len() > 0 && !self.file_newest(live.slot(0), seen) {
+            step_aside();
             return Step::Retry;
         }
         if let Some(ring) = self.ring {

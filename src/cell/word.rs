@@ -1,12 +1,9 @@
 //! The one CAS loop.
 
-use crate::sync::{AtomicU128, Ordering, pause};
+use super::backoff::step_aside;
+use crate::sync::{AtomicU128, Ordering};
 
 const FROZEN: u128 = 1 << 127;
-
-/// A loser steps aside for this many pauses, so that the winner keeps the cache line for a run of
-/// calls.
-const PAUSE: u32 = 64;
 
 /// The word takes no more updates.
 pub(super) struct Frozen;
@@ -67,12 +64,6 @@ pub(super) fn try_update<T>(
 #[inline(always)]
 pub(super) fn still(word: &AtomicU128, seen: u128) -> bool {
     word.load(Ordering::Acquire) == seen
-}
-
-#[cold]
-#[inline(never)]
-fn step_aside() {
-    pause(PAUSE);
 }
 
 pub(super) fn frozen(word: u128) -> u128 {

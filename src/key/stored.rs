@@ -69,10 +69,11 @@ impl Text {
     /// The text of `key`, which looks up a `K` whose form is [`Form::Text`].
     #[inline(always)]
     pub(crate) fn of<K, Q: Lookup<K, Via> + ?Sized, Via>(key: &Q, digester: &Digester) -> Self {
-        // Only a user's own `Lookup` is not one of the types that show their bytes.
-        Self::shown_by(key, digester)
-            .or_else(|| Self::shown_by(&key.to_key(), digester))
-            .unwrap_or(Self([0; 3]))
+        match Self::shown_by(key, digester) {
+            Some(text) => text,
+            // Only a user's own `Lookup` is not one of the types that show their bytes.
+            None => Self::shown_by(&key.to_key(), digester).unwrap_or(Self([0; 3])),
+        }
     }
 
     #[inline(always)]
