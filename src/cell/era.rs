@@ -13,6 +13,9 @@ use crate::rule::Rule;
 use crate::sync::{ArcSwap, ArcSwapOption, AtomicBool, AtomicU64, Ordering};
 
 const UNDATED: u64 = u64::MAX;
+/// The chain is cut this often, this far back. A retired cell that an idle thread has yet to free
+/// would else keep every later era alive. Sweeps keep live cells much nearer than this.
+const CUT_EVERY: u32 = 4096;
 
 /// A rule for as long as it is in force.
 ///
@@ -31,18 +34,26 @@ pub(crate) struct Era {
     next: ArcSwapOption<Era>,
     /// Shared by a chain, to count its eras.
     census: Option<Arc<()>>,
+    next_cut: Cut,
+}
+
+/// Where the chain is to be cut, and how many eras have begun since.
+#[derive(Default)]
+struct Cut {
+    after: Weak<Era>,
+    age: u32,
 }
 
 impl Era {
     /// An era outside any chain.
     pub(crate) fn new(rule: Rule) -> Arc<Self> {
-        Self::beginning(rule, 0, None)
+        Self::beginning(rule, 0, None, Cut::default())
     }
 
-    fn beginning(rule: Rule, began: u64, census: Option<Arc<()>>) -> Arc<Self> {
+    fn beginning(rule: Rule, began: u64, census: Option<Arc<()>>, next_cut: Cut) -> Arc<Self> {
         let (ended, next) = (AtomicBool::new(false), ArcSwapOption::empty());
         let began = AtomicU64::new(began);
-        Arc::new(Self { plan: Plan::new(&rule), ended, rule, began, next, census })
+        Arc::new(Self { plan: Plan::new(&rule), ended, rule, began, next, census, next_cut })
     }
 
     /// The decision for a key that has used nothing.
@@ -66,8 +77,22 @@ impl Era {
         Some(dated.err().unwrap_or(now))
     }
 
+    /// The era after this one, which has ended. `None` if the chain was cut here.
     fn successor(&self) -> Option<Arc<Self>> {
-        if self.has_ended() { self.next.load_full() } else { None }
+        self.next.load_full().filter(|next| next.census.is_some())
+    }
+
+    /// Cuts the chain if that is due, and returns the cut for the era after this one.
+    fn pass_on_cut(self: &Arc<Self>) -> Cut {
+        let Cut { after, age } = &self.next_cut;
+        if *age < CUT_EVERY {
+            return Cut { after: after.clone(), age: age + 1 };
+        }
+        if let Some(old) = after.upgrade() {
+            // An era outside the chain rather than none, which a stalled `begin` could fill.
+            old.next.swap(Some(Self::new(old.rule)));
+        }
+        Cut { after: Arc::downgrade(self), age: 0 }
     }
 }
 
@@ -91,7 +116,7 @@ pub(crate) struct Eras {
 
 impl Eras {
     pub(crate) fn new(rule: Rule) -> Self {
-        let era = Era::beginning(rule, 0, Some(Arc::new(())));
+        let era = Era::beginning(rule, 0, Some(Arc::new(())), Cut::default());
         Self { first: Arc::downgrade(&era), recent: ArcSwap::new(era) }
     }
 
@@ -102,7 +127,8 @@ impl Eras {
 
     fn newest(&self) -> Arc<Era> {
         let mut era = self.recent.load_full();
-        while let Some(next) = era.successor() {
+        while era.has_ended() {
+            let next = era.successor().unwrap_or_else(|| self.recent.load_full());
             self.recent.compare_and_swap(&era, Arc::clone(&next));
             era = next;
         }
@@ -117,7 +143,7 @@ impl Eras {
             if era.rule == rule {
                 return era.census.as_ref().map_or(1, Arc::strong_count);
             }
-            let next = Era::beginning(rule, UNDATED, era.census.clone());
+            let next = Era::beginning(rule, UNDATED, era.census.clone(), era.pass_on_cut());
             let won = era.next.compare_and_swap(&None::<Arc<Era>>, Some(next)).is_none();
             // A loser completes the winner's change, and then makes its own.
             era.ended.store(true, Ordering::SeqCst);
@@ -176,8 +202,9 @@ impl Ruling<'_> {
             }
             (Self::Given(_) | Self::Kept(_) | Self::Own, _) => state,
             (Self::Latest(eras), _) => {
-                while let Some(next) = state.era.successor() {
-                    let next = if state.history.is_unused() { eras.current() } else { next };
+                while state.era.has_ended() {
+                    let next = state.era.successor().filter(|_| !state.history.is_unused());
+                    let next = next.unwrap_or_else(|| eras.current());
                     let Some(began) = next.began(clock) else { break };
                     state = state.carry(next, began, &new_birth);
                 }

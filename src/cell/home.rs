@@ -46,10 +46,12 @@ pub(crate) fn run<H: Home>(
         } else {
             let birth = home.miss(ruling, call.now.nanos)?;
             let era = ruling.current().ok_or(NoRoom)?;
-            if !call.request.makes_key(&era.rule) {
+            if call.request.makes_key(&era.rule) {
+                home.create(State::unused(era, birth))?;
+            } else if home.find().is_none() && !ruling.outdates(&era) {
+                // Asked again: the key may have been used before this rule began.
                 return Ok(Verdict::without_cell(era.judge_unused(call), call.now));
             }
-            home.create(State::unused(era, birth))?;
         }
     }
 }

@@ -34,7 +34,8 @@ use crate::limiter::{Attempt, Mode, Rank, RateLimiter, Receipt, Reservation, Und
 pub struct Composite<L>(Arc<[L]>);
 
 impl<L> Composite<L> {
-    /// The composite of `limiters`. One that is named twice is charged twice.
+    /// The composite of `limiters`. One that is named twice is charged twice, or the call is refused
+    /// whole; `peek` and `retry_after` count it once.
     pub fn of(limiters: impl IntoIterator<Item = L>) -> Self {
         Self(limiters.into_iter().collect())
     }

@@ -66,6 +66,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
+        self.check_repeats(key, cost)?;
         let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
         let clock = line.clock;
         Waiter::new(line, timeout).block_on(clock)
@@ -97,9 +98,25 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
+        self.check_repeats(key, cost)?;
         let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
         let clock = line.clock;
         Waiter::new(line, timeout).run(clock).await
+    }
+
+    /// A limiter that is named several times can have room for each alone and never for all.
+    fn check_repeats<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<(), Denied>
+    where
+        Limiter<K, C, S>: RateLimiter<Q>,
+    {
+        for (part, limiter) in self.0.iter().enumerate() {
+            let times = self.0.iter().filter(|other| limiter.is(other)).count() as u64;
+            if times > 1 && cost.saturating_mul(times) > limiter.rule().capacity() {
+                let never = RateLimiter::peek(limiter, key, u64::MAX);
+                return Err(Denied(Decision::UNLIMITED.and(part, never)));
+            }
+        }
+        Ok(())
     }
 
     fn line<'a, Q: ?Sized>(&'a self, key: &'a Q, cost: u64) -> Option<JointLine<'a, impl Parts, C>>

@@ -17,6 +17,9 @@ pub(crate) use stored::{Capped, CappedRef, Digester, Form, PlainRef, Text};
 /// A `String` or `Vec<u8>` of up to 23 bytes is kept beside its state, with no allocation of its own,
 /// and a longer one as a keyed 128-bit digest. Any other key that owns heap memory is kept whole until
 /// it feeds more than 256 bytes to its hasher; beyond that only a digest of those bytes is compared.
+///
+/// `Hash` should cover what `Eq` compares. Past 16 keys with one hash, further ones are treated as
+/// [past the cap](crate::WhenFull).
 pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {}
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key for K {}

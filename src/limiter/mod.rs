@@ -237,6 +237,11 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         &self.0.timer.clock
     }
 
+    /// Whether the two are clones.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     #[inline(always)]
     fn now(&self) -> Now {
         self.0.timer.read()

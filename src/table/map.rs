@@ -85,10 +85,11 @@ impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
         self.0.keys(guard).map(|entry| &entry.0)
     }
 
-    /// Makes room for `total` nodes in three quarters of the slots.
-    pub(super) fn grow_to(&self, total: usize, guard: &Guard<'_>) {
-        // Aimed a little short, so that inserts that race with this do not double the table.
-        self.0.reserve((total - total / 4).saturating_sub(self.0.len()), guard);
+    /// Grows the table to `slots`, a power of two.
+    pub(super) fn grow_to(&self, slots: usize, guard: &Guard<'_>) {
+        // papaya gives this many slots to between 3/8 and 3/4 as many keys. The middle leaves room for
+        // inserts that race with this.
+        self.0.reserve((slots / 16 * 9).saturating_sub(self.0.len()), guard);
     }
 }
 

@@ -28,8 +28,10 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, OnceLock, Ordering};
 
 /// A shard of this many keys is swept or resized in well under a millisecond.
 const KEYS_PER_SHARD: usize = 2048;
-/// More would cost known keys cache misses.
-const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 128 };
+/// Enough for a million keys. More would cost known keys cache misses.
+const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 512 };
+/// papaya rebuilds for ever once more keys have one hash than it is willing to probe, about 25.
+const MAX_ALIKE: usize = 16;
 /// Lookups that a batch starts before it decides any, so that their cache misses overlap.
 const OVERLAP: usize = 16;
 
@@ -91,10 +93,8 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Option<Verdict> {
-        let hash = self.hashing.of(key);
         let guard = self.domain.pin();
-        let slot = Slot { table: self, key, hash, guard: &guard, via: PhantomData };
-        slot.find()?.cell().try_once(request, now, ruling, clock)
+        self.slot(key, &guard).find()?.cell().try_once(request, now, ruling, clock)
     }
 
     pub(crate) fn run<Q: Lookup<T, Via> + ?Sized, Via>(
@@ -155,7 +155,14 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         key: &'k Q,
         guard: &'a Guard<'a>,
     ) -> Slot<'a, 'k, T, S, Q, Via> {
-        Slot { table: self, key, hash: self.hashing.of(key), guard, via: PhantomData }
+        Slot {
+            table: self,
+            key,
+            hash: self.hashing.of(key),
+            guard,
+            alike: 0.into(),
+            via: PhantomData,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -193,6 +200,8 @@ struct Slot<'a, 'k, T, S, Q: ?Sized, Via> {
     key: &'k Q,
     hash: u64,
     guard: &'a Guard<'a>,
+    /// How many other keys the last lookup could not tell from this one by their hash.
+    alike: std::cell::Cell<usize>,
     via: PhantomData<Via>,
 }
 
@@ -219,14 +228,24 @@ impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via> Home
 
     #[inline(always)]
     fn find(&self) -> Option<Self::Handle> {
-        self.map()?.get(self.hash, |key| self.key.matches(key), self.guard)
+        self.alike.set(0);
+        self.map()?.get(
+            self.hash,
+            #[inline(always)]
+            |key| {
+                let matches = self.key.matches(key);
+                self.alike.set(self.alike.get() + usize::from(!matches));
+                matches
+            },
+            self.guard,
+        )
     }
 
     #[inline]
     fn miss(&self, ruling: Ruling<'_>, now: u64) -> Result<Birth, NoRoom> {
         let misses = self.table.note_miss(self.shard(), ruling, now, self.guard);
         // The last place may have gone to this very key, on another thread.
-        if self.table.is_full() && self.find().is_none() {
+        if (self.table.is_full() || self.alike.get() >= MAX_ALIKE) && self.find().is_none() {
             Err(NoRoom)
         } else {
             Ok(Birth::new(misses))

@@ -15,8 +15,9 @@ use crate::sync::{AtomicU32, AtomicU64, Ordering};
 /// Below the cap, a key stays this long after it is as good as new. Under a generous rule that is
 /// true between any two calls, and making the key anew each time would be slow.
 const GRACE: u64 = 1_000_000_000;
-/// Maps grow fourfold up to this many slots, which saves copies while the waste is small.
-const SMALL_MAP: usize = 16_384;
+/// Below this many slots a map is kept sparse: a second probe is a mispredicted branch, and the
+/// waste is small.
+const SMALL_MAP: usize = 4096;
 /// papaya's bytes for each key: nine a slot, and about two slots a key.
 const SLOT_BYTES: usize = 18;
 /// Keys that an estimate of memory looks at.
@@ -61,6 +62,14 @@ impl Schedule {
             self.half_rested_at.store(u64::MAX, Ordering::Relaxed);
         }
         claimed
+    }
+
+    /// As `claim`, for a miss in another shard: only keys at rest make a sweep due.
+    #[inline]
+    fn claim_rested(&self, cutoff: u64) -> bool {
+        cutoff >= self.half_rested_at.load(Ordering::Relaxed)
+            && self.survivors.load(Ordering::Relaxed) > 0
+            && self.half_rested_at.swap(u64::MAX, Ordering::Relaxed) <= cutoff
     }
 }
 
@@ -124,6 +133,12 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         let cutoff = if full { Some(now) } else { now.checked_sub(GRACE) };
         if schedule.claim(misses, cutoff.unwrap_or(0), full) {
             self.sweep(shard, ruling, now, cutoff, guard);
+        } else if full {
+            // The idle keys may all be in shards that no call comes to.
+            let other = misses as usize % self.schedules.len();
+            if self.schedules[other].claim_rested(now) {
+                self.sweep(other, ruling, now, cutoff, guard);
+            }
         }
         misses
     }
@@ -172,10 +187,10 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         self.counts.evicted.fetch_add(evicted as u64, Ordering::Relaxed);
 
         let survivors = rested.len();
-        let room = room_for(survivors.max(self.expected_per_shard() * 8 / 9));
+        let (slots, room) = size_for(survivors.max(self.expected_per_shard() * 8 / 9));
         if let Some(map) = map {
             if !self.is_full() {
-                map.grow_to(room, guard);
+                map.grow_to(slots, guard);
             }
             map::flush(guard);
         }
@@ -191,11 +206,13 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
     }
 }
 
-/// The keys that fit in the smallest map with an eighth to spare for `keys`.
-fn room_for(keys: usize) -> usize {
-    let mut slots = ((keys + keys / 8) * 4 / 3 + 1).next_power_of_two().max(16);
-    if slots < SMALL_MAP && slots.trailing_zeros() % 2 == 1 {
-        slots *= 2;
+/// The slots that a map of `keys` should have, and the keys that it may reach before it grows again.
+fn size_for(keys: usize) -> (usize, usize) {
+    let keys = keys + keys / 8 + 1;
+    let sparse = (keys * 2).next_power_of_two().max(16);
+    if sparse < SMALL_MAP {
+        return (sparse, sparse / 2);
     }
-    slots / 4 * 3
+    let slots = (keys * 4).div_ceil(3).next_power_of_two().max(SMALL_MAP);
+    (slots, slots / 4 * 3)
 }
