@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Extensions, HeaderName, Response};
+use http::{Extensions, HeaderMap, HeaderName, Method, Response, Uri};
 use tower_layer::Layer;
 
 use super::{NoBody, RateLimit, Refusal, TextBody, TrustedProxies, peer};
@@ -11,7 +11,8 @@ use crate::policy::{KeyBy, Limit, Policy, RequestContext};
 use crate::rule::Rule;
 use crate::store::{KeyStore, MemoryStore};
 
-type Describe = dyn for<'r> Fn(&'r Parts, RequestContext<'r>) -> RequestContext<'r> + Send + Sync;
+pub(super) type Describe =
+    dyn for<'r> Fn(&'r Parts, RequestContext<'r>) -> RequestContext<'r> + Send + Sync;
 type FindPeer = dyn Fn(&Extensions) -> Option<IpAddr> + Send + Sync;
 
 /// Puts a [`Policy`] in front of an HTTP or gRPC service.
@@ -43,7 +44,7 @@ pub struct RateLimitLayer<S = MemoryStore, R = TextBody> {
 #[derive(Clone, Default)]
 pub(super) struct Options {
     key_header: Option<HeaderName>,
-    describe: Option<Arc<Describe>>,
+    pub(super) describe: Option<Arc<Describe>>,
     find_peer: Option<Arc<FindPeer>>,
     proxies: Option<TrustedProxies>,
     pub(super) legacy_headers: bool,
@@ -147,9 +148,15 @@ impl<S: KeyStore, R> RateLimitLayer<S, R> {
 }
 
 impl Options {
-    #[inline]
-    pub(super) fn context<'r>(&self, request: &'r Parts) -> RequestContext<'r> {
-        let Parts { method, uri, headers, extensions, .. } = request;
+    /// What the layer finds out by itself.
+    #[inline(always)]
+    pub(super) fn context<'r>(
+        &self,
+        method: &'r Method,
+        uri: &'r Uri,
+        headers: &'r HeaderMap,
+        extensions: &'r Extensions,
+    ) -> RequestContext<'r> {
         let mut context = RequestContext::new()
             .with_method(method.as_str())
             .with_endpoint(peer::path(uri, extensions));
@@ -167,10 +174,7 @@ impl Options {
         {
             context = context.with_key(key);
         }
-        match &self.describe {
-            Some(describe) => describe(request, context),
-            None => context,
-        }
+        context
     }
 }
 

@@ -8,16 +8,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::fields::Fields;
+use super::layer::Describe;
 use super::refusal::Protocol;
 use super::{Admission, RateLimitLayer, Refusal, Respond, TextBody};
-use crate::policy::{Resolved, Verdict};
-use crate::store::{KeyStore, MemoryStore};
+use crate::decision::Outcome;
+use crate::policy::{RequestContext, Resolved, Selection, Verdict};
+use crate::store::{Answer, KeyStore, MemoryStore};
 
 /// The service that a [`RateLimitLayer`] makes.
 pub struct RateLimit<Inner, S = MemoryStore, R = TextBody> {
@@ -26,7 +27,7 @@ pub struct RateLimit<Inner, S = MemoryStore, R = TextBody> {
 }
 
 /// Why a request cannot go on at once.
-#[allow(clippy::large_enum_variant, reason = "it lives on the stack for one call")]
+#[allow(clippy::large_enum_variant, reason = "it is always boxed")]
 enum Held {
     /// It was refused, or has a turn to wait for.
     Decided(Verdict),
@@ -34,34 +35,76 @@ enum Held {
     NoPeerAddress,
 }
 
+#[inline(never)]
+fn decided(selection: &Selection<'_>, answer: Answer) -> Box<Held> {
+    Box::new(Held::Decided(Verdict::new(selection, answer)))
+}
+
+#[inline(never)]
+fn undecided(selection: &Selection<'_>, context: &RequestContext<'_>) -> Box<Held> {
+    Box::new(Held::Undecided(selection.detach(context)))
+}
+
+/// A shadow refuses nothing, so it makes do with the shared key.
+#[inline(never)]
+fn needs_address(selection: &Selection<'_>, context: &RequestContext<'_>) -> bool {
+    selection
+        .limits()
+        .any(|limit| limit.by().uses_address(context) && !limit.named_rule().is_shadow())
+}
+
 impl<S: KeyStore, R> RateLimitLayer<S, R> {
-    /// The fields for a request that can go on at once. For any other, `held` says why not.
+    /// The fields for a request that can go on at once.
     #[inline(always)]
-    fn admit_now(&self, request: &Parts, held: &mut Option<Box<Held>>) -> Fields {
-        let context = self.options.context(request);
-        self.policy.resolve(&context, |selection| {
-            let mut hold = |why| {
-                *held = Some(Box::new(why));
-                Fields::default()
-            };
-            if context.address().is_none()
-                && selection.limits().any(|limit| {
-                    limit.by().uses_address(&context) && !limit.named_rule().is_shadow()
-                })
-            {
-                return hold(Held::NoPeerAddress);
-            }
-            if !self.options.admission
-                && let Some(answer) = self.policy.check_now(selection, &context)
-            {
-                if answer.decision().is_allowed() && answer.decision().delay().is_zero() {
-                    let limits = selection.limits().zip(answer.parts().iter().copied());
-                    return Fields::new(limits, self.options.legacy_headers);
+    fn admit_now(&self, context: &RequestContext<'_>) -> Result<Fields, Box<Held>> {
+        self.policy.resolve(
+            context,
+            #[inline(always)]
+            |selection| {
+                if context.address().is_none() && needs_address(selection, context) {
+                    return Err(Box::new(Held::NoPeerAddress));
                 }
-                return hold(Held::Decided(Verdict::new(selection, answer)));
+                if self.options.admission {
+                    return Err(undecided(selection, context));
+                }
+                match self.policy.check_alone(selection, context) {
+                    Some((limit, own)) if own.outcome() == Outcome::Now => {
+                        Ok(Fields::of_one(limit, own, self.options.legacy_headers))
+                    }
+                    Some((_, own)) => Err(decided(selection, Answer::alone(own))),
+                    None => self.admit_several(selection, context),
+                }
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn admit_several(
+        &self,
+        selection: &Selection<'_>,
+        context: &RequestContext<'_>,
+    ) -> Result<Fields, Box<Held>> {
+        match self.policy.check_now(selection, context) {
+            Some(ref answer) if answer.decision().outcome() == Outcome::Now => {
+                let limits = selection.limits().zip(answer.parts().iter().copied());
+                Ok(Fields::new(limits, self.options.legacy_headers))
             }
-            hold(Held::Undecided(selection.detach(&context)))
-        })
+            Some(answer) => Err(decided(selection, answer)),
+            None => Err(undecided(selection, context)),
+        }
+    }
+
+    /// [`admit_now`](Self::admit_now), with the user's word on the request.
+    #[inline(never)]
+    fn admit_described<B>(
+        &self,
+        request: Request<B>,
+        describe: &Describe,
+    ) -> (Request<B>, Result<Fields, Box<Held>>) {
+        let (head, body) = request.into_parts();
+        let found = self.options.context(&head.method, &head.uri, &head.headers, &head.extensions);
+        let step = self.admit_now(&describe(&head, found));
+        (Request::from_parts(head, body), step)
     }
 
     /// Waits for the store and for any turn.
@@ -96,7 +139,7 @@ where
     S: KeyStore,
     R: Respond<Body>,
     RequestBody: Send + 'static,
-    Body: Default,
+    Body: Default + 'static,
 {
     type Response = Response<Body>;
     type Error = Inner::Error;
@@ -108,40 +151,59 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let (parts, body) = request.into_parts();
-        let mut held = None;
-        let fields = self.layer.admit_now(&parts, &mut held);
-        let mut request = Request::from_parts(parts, body);
-        let Some(held) = held else {
-            return ResponseFuture {
-                state: State::Direct { inner: self.inner.call(request), fields },
-            };
+    fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
+        let layer = &*self.layer;
+        let step = if let Some(describe) = &layer.options.describe {
+            let step;
+            (request, step) = layer.admit_described(request, &**describe);
+            step
+        } else {
+            let (method, uri) = (request.method(), request.uri());
+            layer.admit_now(&layer.options.context(
+                method,
+                uri,
+                request.headers(),
+                request.extensions(),
+            ))
         };
-
-        // The instance that was polled ready goes with the request.
-        let fresh = self.inner.clone();
-        let (mut inner, layer) =
-            (std::mem::replace(&mut self.inner, fresh), Arc::clone(&self.layer));
-        let whole = Box::pin(async move {
-            let fields = match layer.admit(held).await {
-                Ok((fields, admission)) => {
-                    if let Some(admission) = admission {
-                        request.extensions_mut().insert(admission);
-                    }
-                    fields
-                }
-                Err(refusal) => {
-                    let (protocol, legacy) = (Protocol::of(&request), layer.options.legacy_headers);
-                    return Ok(refusal.into_response(protocol, &layer.respond, legacy));
-                }
-            };
-            let mut response = inner.call(request).await?;
-            fields.write(response.headers_mut());
-            Ok(response)
-        });
-        ResponseFuture { state: State::Boxed { whole } }
+        match step {
+            Ok(fields) => {
+                ResponseFuture { state: State::Direct { inner: self.inner.call(request), fields } }
+            }
+            Err(held) => {
+                // The instance that was polled ready goes with the request.
+                let fresh = self.inner.clone();
+                let inner = std::mem::replace(&mut self.inner, fresh);
+                let whole = Box::pin(hold(Arc::clone(&self.layer), held, inner, request));
+                ResponseFuture { state: State::Boxed { whole } }
+            }
+        }
     }
+}
+
+/// The whole way of a request that could not go on at once.
+async fn hold<Inner, S: KeyStore, R: Respond<Body>, RequestBody, Body: Default>(
+    layer: Arc<RateLimitLayer<S, R>>,
+    held: Box<Held>,
+    mut inner: Inner,
+    mut request: Request<RequestBody>,
+) -> Result<Response<Body>, Inner::Error>
+where
+    Inner: Service<Request<RequestBody>, Response = Response<Body>>,
+{
+    let (fields, admission) = match layer.admit(held).await {
+        Ok(admitted) => admitted,
+        Err(refusal) => {
+            let (protocol, legacy) = (Protocol::of(&request), layer.options.legacy_headers);
+            return Ok(refusal.into_response(protocol, &layer.respond, legacy));
+        }
+    };
+    if let Some(admission) = admission {
+        request.extensions_mut().insert(admission);
+    }
+    let mut response = inner.call(request).await?;
+    fields.write(response.headers_mut());
+    Ok(response)
 }
 
 pin_project! {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::resolver::{INLINE, Resolved};
 use super::{Counts, RequestContext, Reserved, RuleResolver, Selection, Verdict};
@@ -57,30 +57,32 @@ impl<C: Clock> Policy<MemoryStore<C>> {
         self.resolve(
             request,
             #[inline(always)]
-            |selection| match selection.only(request) {
-                Some((limit, claim)) if !claim.rule.is_shadow() => {
+            |selection| match selection.alone(request) {
+                Some((limit, claim)) => {
                     let decision = self.store().take_alone(&claim);
                     limit.count(decision, decision);
                     decision
                 }
-                _ => self.check_several(selection, request),
+                None => self.check_several(selection, request),
             },
         )
     }
 
     #[inline(never)]
     fn check_several(&self, selection: &Selection<'_>, request: &RequestContext<'_>) -> Decision {
-        let claims = selection.claims(request);
-        let mut own: SmallVec<[_; INLINE]> = smallvec![Decision::UNLIMITED; claims.len()];
-        let whole = self.store().decide(&claims, Mode::Take, None, &mut own);
-        selection.limits().zip(&own).for_each(|(limit, own)| limit.count(*own, whole));
-        whole
+        selection.with_claims(request, |claims| {
+            let mut own = SmallVec::<[_; INLINE]>::new();
+            claims.iter().for_each(|_| own.push(Decision::UNLIMITED));
+            let whole = self.store().decide(claims, Mode::Take, None, &mut own);
+            selection.limits().zip(&own).for_each(|(limit, own)| limit.count(*own, whole));
+            whole
+        })
     }
 
     /// [`check`](Self::check), with each limit's own figures.
     pub fn check_report(&self, request: &RequestContext<'_>) -> Verdict {
         self.resolve(request, |selection| {
-            let answer = self.store().take(&selection.claims(request));
+            let answer = selection.with_claims(request, |claims| self.store().take(claims));
             selection.count(&answer);
             Verdict::new(selection, answer)
         })
@@ -222,19 +224,35 @@ impl<S: KeyStore> Policy<S> {
         self.resolve(request, |selection| selection.detach(request))
     }
 
-    /// Checks `selection`, if the store can without waiting.
+    /// Checks a lone limit, if `selection` is one and the store has a short way to do so.
     #[inline(always)]
+    #[cfg(feature = "tower")]
+    pub(crate) fn check_alone<'s>(
+        &self,
+        selection: &'s Selection<'_>,
+        request: &'s RequestContext<'_>,
+    ) -> Option<(&'s super::Limit, Decision)> {
+        let (limit, claim) = selection.alone(request)?;
+        let decision = self.store().check_alone(&claim)?;
+        limit.count(decision, decision);
+        Some((limit, decision))
+    }
+
+    /// Checks `selection`, if the store can without waiting.
+    #[inline]
     pub(crate) fn check_now(
         &self,
         selection: &Selection<'_>,
         request: &RequestContext<'_>,
     ) -> Option<Answer> {
-        let answer = match selection.only(request) {
-            Some((_, claim)) => self.store().check_now(&[claim]),
-            None if selection.limits().len() == 0 => Some(Answer::new(&[], [])),
-            None => self.store().check_now(&selection.claims(request)),
-        };
-        answer.inspect(|answer| selection.count(answer))
+        let answer = selection.with_claims(request, |claims| match claims {
+            [] => Some(Answer::new(&[], [])),
+            claims => self.store().check_now(claims),
+        });
+        if let Some(answer) = &answer {
+            selection.count(answer);
+        }
+        answer
     }
 
     pub(crate) async fn check_resolved(&self, resolved: &Resolved) -> Result<Verdict, StoreError> {

@@ -73,6 +73,17 @@ struct Settings {
     per_route: bool,
     headers: bool,
     counters: Counters,
+    #[cfg(feature = "tower")]
+    label: std::sync::OnceLock<Label>,
+}
+
+/// A limit as it is written in a header, kept so that it is worked out once.
+#[cfg(feature = "tower")]
+#[derive(Clone)]
+pub(crate) struct Label {
+    pub(crate) item: http::HeaderValue,
+    /// How much of the item is the name.
+    pub(crate) name_length: usize,
 }
 
 impl Limit {
@@ -86,6 +97,8 @@ impl Limit {
             per_route: false,
             headers: true,
             counters: Counters::default(),
+            #[cfg(feature = "tower")]
+            label: std::sync::OnceLock::new(),
         }))
     }
 
@@ -170,6 +183,12 @@ impl Limit {
         &self.0.counters
     }
 
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn label(&self, make: fn(&Self) -> Label) -> &Label {
+        self.0.label.get_or_init(|| make(self))
+    }
+
     /// What `request` asks of this limit, if it costs `cost` on `route`.
     #[inline(always)]
     pub(super) fn claim<'a>(
@@ -188,7 +207,11 @@ impl Limit {
     }
 
     fn edit(self, edit: impl FnOnce(Settings) -> Settings) -> Self {
-        Self(Arc::new(edit(Arc::unwrap_or_clone(self.0))))
+        Self(Arc::new(Settings {
+            #[cfg(feature = "tower")]
+            label: std::sync::OnceLock::new(),
+            ..edit(Arc::unwrap_or_clone(self.0))
+        }))
     }
 
     fn edit_named(self, edit: impl FnOnce(NamedRule) -> NamedRule) -> Self {

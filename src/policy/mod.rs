@@ -20,6 +20,8 @@ mod verdict;
 pub use context::RequestContext;
 pub use error::{ConfigError, ConfigErrorKind};
 pub use facade::Policy;
+#[cfg(feature = "tower")]
+pub(crate) use limit::Label;
 pub use limit::{Counts, KeyBy, Limit};
 pub use networks::Networks;
 pub use reservation::Reserved;

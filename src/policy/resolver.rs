@@ -11,8 +11,6 @@ use crate::store::{Answer, Claim, StoreError};
 /// Up to this many limits on one request are decided with no allocation.
 pub(super) const INLINE: usize = 8;
 
-pub(crate) type ClaimList<'a> = SmallVec<[Claim<'a>; INLINE]>;
-
 /// Picks the limits that apply to a request.
 ///
 /// A [`RuleTable`](super::RuleTable) is one, and so is a single [`Limit`], which applies to every
@@ -43,7 +41,7 @@ pub trait RuleResolver: Send + Sync + 'static {
 impl RuleResolver for Limit {
     #[inline]
     fn resolve<'a>(&'a self, request: &'a RequestContext<'_>, selection: &mut Selection<'a>) {
-        selection.add_on(Cow::Borrowed(self), request.endpoint());
+        selection.add_on(self, request.endpoint());
     }
 
     fn limits(&self) -> &[Limit] {
@@ -63,7 +61,9 @@ where
 
 /// The limits that a [`RuleResolver`] has picked for one request. One that is added twice counts once.
 pub struct Selection<'a> {
-    picks: SmallVec<[Pick<'a>; INLINE]>,
+    /// The first limit, unless it is owned or per route. Most requests have no other.
+    first: Option<&'a Limit>,
+    rest: Option<SmallVec<[Pick<'a>; INLINE]>>,
     endpoint: Option<&'a str>,
     /// For a request that gives none.
     cost: u64,
@@ -79,13 +79,13 @@ impl<'a> Selection<'a> {
     /// Applies `limit`.
     #[inline]
     pub fn add(&mut self, limit: &'a Limit) {
-        self.add_on(Cow::Borrowed(limit), self.endpoint);
+        self.add_on(limit, self.endpoint);
     }
 
     /// Applies a `limit` that the resolver does not keep.
     #[inline]
     pub fn add_owned(&mut self, limit: Limit) {
-        self.add_on(Cow::Owned(limit), self.endpoint);
+        self.push(Cow::Owned(limit), self.endpoint);
     }
 
     /// Sets what the request costs if it gives no cost itself. The default is 1.
@@ -96,44 +96,68 @@ impl<'a> Selection<'a> {
 
     #[inline(always)]
     pub(super) fn new(request: &RequestContext<'a>) -> Self {
-        Self { picks: SmallVec::new(), endpoint: request.endpoint(), cost: 1 }
+        Self { first: None, rest: None, endpoint: request.endpoint(), cost: 1 }
     }
 
     #[inline(always)]
-    pub(super) fn add_on(&mut self, limit: Cow<'a, Limit>, route: Option<&'a str>) {
-        let route = route.filter(|_| limit.is_per_route());
-        let repeats = |pick: &Pick<'_>| {
-            pick.limit.named_rule().digest == limit.named_rule().digest
-                && pick.limit.by() == limit.by()
-                && pick.route.as_deref() == route
-        };
-        if !self.picks.iter().any(repeats) {
-            self.picks.push(Pick { limit, route: route.map(Cow::Borrowed) });
+    pub(super) fn add_on(&mut self, limit: &'a Limit, route: Option<&'a str>) {
+        if self.first.is_none() && self.rest.is_none() && !limit.is_per_route() {
+            self.first = Some(limit);
+        } else {
+            self.push(Cow::Borrowed(limit), route);
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn limits(&self) -> impl ExactSizeIterator<Item = &Limit> + Clone {
-        self.picks.iter().map(|pick| &*pick.limit)
+    #[inline(never)]
+    fn push(&mut self, limit: Cow<'a, Limit>, route: Option<&'a str>) {
+        let route = route.filter(|_| limit.is_per_route());
+        let identity = |limit: &Limit| (limit.named_rule().digest, limit.by());
+        if self.picks().any(|(other, on)| identity(other) == identity(&limit) && on == route) {
+            return;
+        }
+        let rest = self.rest.get_or_insert_with(SmallVec::new);
+        rest.push(Pick { limit, route: route.map(Cow::Borrowed) });
     }
 
-    /// The limit and its claim, if there is exactly one.
     #[inline(always)]
-    pub(crate) fn only<'s>(
+    fn picks(&self) -> impl Iterator<Item = (&Limit, Option<&str>)> + Clone {
+        let rest = self.rest.as_deref().unwrap_or_default();
+        let rest = rest.iter().map(|pick| (&*pick.limit, pick.route.as_deref()));
+        self.first.map(|limit| (limit, None)).into_iter().chain(rest)
+    }
+
+    #[inline(always)]
+    pub(crate) fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
+        self.picks().map(|(limit, _)| limit)
+    }
+
+    /// The limit and its claim, in the common case of a single one that is enforced.
+    #[inline(always)]
+    pub(crate) fn alone<'s>(
         &'s self,
         request: &'s RequestContext<'_>,
     ) -> Option<(&'s Limit, Claim<'s>)> {
-        let [pick] = self.picks.as_slice() else { return None };
-        Some((&pick.limit, self.claim(pick, request)))
-    }
-
-    pub(crate) fn claims<'s>(&'s self, request: &'s RequestContext<'_>) -> ClaimList<'s> {
-        self.picks.iter().map(|pick| self.claim(pick, request)).collect()
+        let limit =
+            self.first.filter(|limit| self.rest.is_none() && !limit.named_rule().is_shadow())?;
+        Some((limit, limit.claim(request, None, request.cost().unwrap_or(self.cost))))
     }
 
     #[inline(always)]
-    fn claim<'s>(&self, pick: &'s Pick<'_>, request: &'s RequestContext<'_>) -> Claim<'s> {
-        pick.limit.claim(request, pick.route.as_deref(), request.cost().unwrap_or(self.cost))
+    fn claims<'s>(&'s self, request: &'s RequestContext<'_>) -> impl Iterator<Item = Claim<'s>> {
+        let cost = request.cost().unwrap_or(self.cost);
+        self.picks().map(move |(limit, route)| limit.claim(request, route, cost))
+    }
+
+    /// Hands `then` the claims. The list is lent, because moving it would copy all of its room.
+    #[inline(always)]
+    pub(crate) fn with_claims<R>(
+        &self,
+        request: &RequestContext<'_>,
+        then: impl FnOnce(&[Claim<'_>]) -> R,
+    ) -> R {
+        let mut claims = SmallVec::<[_; INLINE]>::new();
+        self.claims(request).for_each(|claim| claims.push(claim));
+        then(&claims)
     }
 
     /// Counts `answer` for each limit.
@@ -154,11 +178,12 @@ impl<'a> Selection<'a> {
 
     /// A copy that can be kept while a store is awaited, without holding on to the resolver.
     pub(crate) fn detach(&self, request: &RequestContext<'_>) -> Resolved {
-        let picks = self.picks.iter().map(|Pick { limit, route }| Pick {
-            limit: Cow::Owned(Limit::clone(limit)),
-            route: route.as_deref().map(|route| Cow::Owned(route.to_owned())),
+        let picks = self.picks().map(|(limit, route)| Pick {
+            limit: Cow::Owned(limit.clone()),
+            route: route.map(|route| Cow::Owned(route.to_owned())),
         });
-        let selection = Selection { picks: picks.collect(), endpoint: None, cost: self.cost };
+        let rest = Some(picks.collect());
+        let selection = Selection { first: None, rest, endpoint: None, cost: self.cost };
         Resolved { selection, request: request.detached() }
     }
 }
@@ -177,7 +202,6 @@ pub(crate) struct Resolved {
 
 impl Resolved {
     pub(super) fn claims(&self) -> Vec<Claim<'_>> {
-        let Self { selection, request } = self;
-        selection.picks.iter().map(|pick| selection.claim(pick, request)).collect()
+        self.selection.claims(&self.request).collect()
     }
 }

@@ -26,6 +26,12 @@ impl Answer {
         Self { decision, parts, degraded: false }
     }
 
+    /// The answer to one enforced claim.
+    #[inline]
+    pub(crate) fn alone(decision: Decision) -> Self {
+        Self::of(decision, SmallVec::from_buf_and_len([decision; 4], 1))
+    }
+
     /// This answer, marked as made without the store's usual state.
     pub fn degraded(self) -> Self {
         Self { degraded: true, ..self }

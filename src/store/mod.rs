@@ -48,6 +48,13 @@ pub trait KeyStore: Send + Sync + 'static {
         None
     }
 
+    /// [`check_now`](Self::check_now) for one enforced claim, sparing the cost of an [`Answer`].
+    #[doc(hidden)]
+    #[inline]
+    fn check_alone(&self, _claim: &Claim<'_>) -> Option<crate::Decision> {
+        None
+    }
+
     /// The answer that [`check`](Self::check) would give, with nothing taken.
     fn peek(&self, claims: &[Claim<'_>])
     -> impl Future<Output = Result<Answer, StoreError>> + Send;

@@ -35,8 +35,8 @@ impl TableBuilder {
                     name.fault(Duplicate, format!("the tier {:?} is defined twice", name.text))
                 );
             }
-            let (rules, numbers) = (rules.apply(&tier.rules)?, rules.renumber(&tier.limits)?);
-            tiers.push(TierEntry { rules, numbers });
+            let (own, numbers) = (rules.apply(&tier.rules)?, rules.renumber(&tier.limits)?);
+            tiers.push(TierEntry { rules: [&*always, &own].concat().into(), numbers });
         }
         let default_tier = match (&self.default_tier, self.tiers.first()) {
             (Some(name), _) => find_tier(&tier_names, name)?,
@@ -45,7 +45,7 @@ impl TableBuilder {
                 return Err(first.fault(Inconsistent, cause.to_owned()));
             }
             (None, None) => {
-                tiers.push(TierEntry::default());
+                tiers.push(TierEntry { rules: always, numbers: Numbers::default() });
                 0
             }
         };
@@ -70,7 +70,6 @@ impl TableBuilder {
 
         Ok(RuleTable {
             limits: rules.finish()?,
-            always,
             tiers,
             default_tier,
             tier_names,

@@ -6,7 +6,6 @@ mod path;
 mod routes;
 mod spec;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use foldhash::HashMap;
@@ -15,7 +14,7 @@ use foldhash::HashMap;
 pub(super) use spec::Name;
 pub use spec::{KeyOverride, Route, TableBuilder, Tier};
 
-use self::routes::{Matches, Routes};
+use self::routes::{Found, Routes};
 use super::{Limit, Networks, RequestContext, RuleResolver, Selection};
 use crate::key::{Digester, Text};
 
@@ -30,7 +29,6 @@ type LimitId = usize;
 pub struct RuleTable {
     /// Each rule as it was defined, then each change of numbers.
     limits: Vec<Limit>,
-    always: Box<[LimitId]>,
     tiers: Vec<TierEntry>,
     default_tier: usize,
     tier_names: Names,
@@ -42,8 +40,8 @@ pub struct RuleTable {
     exempt_addresses: Networks,
 }
 
-#[derive(Default)]
 struct TierEntry {
+    /// Those that always apply, then its own.
     rules: Box<[LimitId]>,
     numbers: Numbers,
 }
@@ -105,6 +103,62 @@ impl RuleTable {
     pub fn builder() -> TableBuilder {
         TableBuilder::default()
     }
+
+    /// Adds what applies on `route`, and returns its cost.
+    #[inline(always)]
+    fn apply<'a>(
+        &'a self,
+        route: Option<usize>,
+        caller: &Caller<'_>,
+        selection: &mut Selection<'a>,
+    ) -> u64 {
+        let Some(route) = route.map(|route| &self.routes[route]) else {
+            self.add(caller.rules, None, caller, selection);
+            return 1;
+        };
+        if route.exempt {
+            return 0;
+        }
+        self.add(caller.rules, Some(&route.name), caller, selection);
+        self.add(&route.rules, Some(&route.name), caller, selection);
+        route.cost
+    }
+
+    /// Adds what applies under every reading of the path, and returns the highest cost.
+    #[inline(never)]
+    fn apply_readings<'a>(
+        &'a self,
+        as_is: Option<usize>,
+        request: &RequestContext<'_>,
+        caller: &Caller<'_>,
+        selection: &mut Selection<'a>,
+    ) -> u64 {
+        let others = self.patterns.reread(request.endpoint().unwrap_or_default(), request.method());
+        let routes = [as_is].into_iter().chain(others.into_iter().filter(|&route| route != as_is));
+        routes.fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
+    }
+
+    #[inline(always)]
+    fn add<'a>(
+        &'a self,
+        rules: &[LimitId],
+        route: Option<&'a str>,
+        caller: &Caller<'_>,
+        selection: &mut Selection<'a>,
+    ) {
+        let [own, tier] = caller.numbers;
+        for &rule in rules {
+            let replaced = own.and_then(|own| own.replace(rule)).or_else(|| tier?.replace(rule));
+            selection.add_on(&self.limits[replaced.unwrap_or(rule)], route);
+        }
+    }
+}
+
+/// What a request's key and tier bring with them.
+struct Caller<'a> {
+    rules: &'a [LimitId],
+    /// The key's, then the tier's.
+    numbers: [Option<&'a Numbers>; 2],
 }
 
 impl RuleResolver for RuleTable {
@@ -119,29 +173,19 @@ impl RuleResolver for RuleTable {
         let tier = own.and_then(|own| own.tier).or_else(|| self.tier_names.get(request.tier()?));
         let tier = &self.tiers[tier.unwrap_or(self.default_tier)];
 
-        let limit = |rule: LimitId| {
-            // Requests with no key share their allowance across tiers, so it needs one size.
-            let replaced = key.and_then(|_| {
-                own.and_then(|own| own.numbers.replace(rule)).or_else(|| tier.numbers.replace(rule))
-            });
-            Cow::Borrowed(&self.limits[replaced.unwrap_or(rule)])
+        // Requests with no key share their allowance across tiers, so it needs one size.
+        let caller = Caller {
+            rules: &tier.rules,
+            numbers: [own.map(|own| &own.numbers), key.map(|_| &tier.numbers)],
         };
-        let matches = match request.endpoint() {
+        let found = match request.endpoint() {
             Some(path) if !self.routes.is_empty() => self.patterns.find(path, request.method()),
-            _ => Matches::NONE,
+            _ => Found::Plain(None),
         };
-        let mut cost = 0;
-        for route in matches.iter().map(|route| route.map(|route| &self.routes[route])) {
-            if route.is_some_and(|route| route.exempt) {
-                continue;
-            }
-            cost = cost.max(route.map_or(1, |route| route.cost));
-            let name = route.map(|route| &*route.name);
-            for rules in [&*self.always, &*tier.rules, route.map_or(&[][..], |route| &route.rules)]
-            {
-                rules.iter().for_each(|&rule| selection.add_on(limit(rule), name));
-            }
-        }
+        let cost = match found {
+            Found::Plain(route) => self.apply(route, &caller, selection),
+            Found::Ambiguous(as_is) => self.apply_readings(as_is, request, &caller, selection),
+        };
         selection.set_default_cost(cost);
     }
 

@@ -186,53 +186,38 @@ pub(super) struct Routes {
     folded: Option<Matcher>,
 }
 
+/// The route of a path as it is spelled, if any.
+pub(super) enum Found {
+    /// Every reading comes to the same.
+    Plain(Option<usize>),
+    /// [`Routes::reread`] may come to others.
+    Ambiguous(Option<usize>),
+}
+
 impl Routes {
     #[inline(always)]
-    pub(super) fn find(&self, path: &str, method: Option<&str>) -> Matches {
+    pub(super) fn find(&self, path: &str, method: Option<&str>) -> Found {
         // Every server agrees on a path that is spelled just as a route is.
-        if let Some(route) = self.written.literal(path, method) {
-            return Matches::one(Some(route));
+        match self.written.literal(path, method) {
+            Some(route) => Found::Plain(Some(route)),
+            None => self.find_patterned(path, method),
         }
-        let outline = Outline::of(path);
-        let as_is = self.written.patterned(path, outline.segments, method);
-        if outline.is_plain && self.folded.is_none() {
-            return Matches::one(as_is);
-        }
-        self.reread(as_is, path, method)
     }
 
     #[inline(never)]
-    fn reread(&self, as_is: Option<usize>, path: &str, method: Option<&str>) -> Matches {
-        let trimmed = self.written.find(&Path::trimmed(path), method);
-        let folded =
-            self.folded.as_ref().unwrap_or(&self.written).find(&Path::folded(path), method);
-        let mut matches = Matches::one(as_is);
-        for route in [trimmed, folded] {
-            if !matches.iter().any(|known| known == route) {
-                matches.routes[matches.count] = route;
-                matches.count += 1;
-            }
+    fn find_patterned(&self, path: &str, method: Option<&str>) -> Found {
+        let outline = Outline::of(path);
+        let as_is = self.written.patterned(path, outline.segments, method);
+        if outline.is_plain && self.folded.is_none() {
+            Found::Plain(as_is)
+        } else {
+            Found::Ambiguous(as_is)
         }
-        matches
-    }
-}
-
-/// The different routes that the readings of a path come to. `None` is a reading with no route.
-pub(super) struct Matches {
-    routes: [Option<usize>; 3],
-    count: usize,
-}
-
-impl Matches {
-    pub(super) const NONE: Self = Self::one(None);
-
-    #[inline(always)]
-    const fn one(route: Option<usize>) -> Self {
-        Self { routes: [route, None, None], count: 1 }
     }
 
-    #[inline(always)]
-    pub(super) fn iter(&self) -> impl Iterator<Item = Option<usize>> {
-        self.routes[..self.count].iter().copied()
+    /// The routes of the trimmed and the folded path.
+    pub(super) fn reread(&self, path: &str, method: Option<&str>) -> [Option<usize>; 2] {
+        let folded = self.folded.as_ref().unwrap_or(&self.written);
+        [self.written.find(&Path::trimmed(path), method), folded.find(&Path::folded(path), method)]
     }
 }

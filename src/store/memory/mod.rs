@@ -118,10 +118,7 @@ impl<C: Clock> MemoryStore<C> {
     #[inline]
     pub(crate) fn take(&self, claims: &[Claim<'_>]) -> Answer {
         match claims {
-            [claim] if !claim.rule.is_shadow() => {
-                let decision = self.take_alone(claim);
-                Answer::of(decision, SmallVec::from_buf_and_len([decision; 4], 1))
-            }
+            [claim] if !claim.rule.is_shadow() => Answer::alone(self.take_alone(claim)),
             _ => self.answer(claims, Mode::Take, None),
         }
     }
@@ -137,6 +134,11 @@ impl<C: Clock> KeyStore for MemoryStore<C> {
     #[inline]
     fn check_now(&self, claims: &[Claim<'_>]) -> Option<Answer> {
         Some(self.take(claims))
+    }
+
+    #[inline(always)]
+    fn check_alone(&self, claim: &Claim<'_>) -> Option<Decision> {
+        Some(self.take_alone(claim))
     }
 
     async fn peek(&self, claims: &[Claim<'_>]) -> Result<Answer, StoreError> {

@@ -12,10 +12,13 @@ use crate::store::Claim;
 
 /// As [`Parts`], shadows are unlimited, which keeps every claim at its own position.
 pub(super) struct ClaimParts<'a, C> {
-    store: &'a MemoryStore<C>,
-    claims: &'a [Claim<'a>],
-    keys: SmallVec<[CellKey; 8]>,
+    pub(super) store: &'a MemoryStore<C>,
+    pub(super) claims: &'a [Claim<'a>],
+    pub(super) keys: &'a [CellKey],
 }
+
+/// Room for the claims' keys, which are lent so that they are never copied.
+pub(super) type Keys = SmallVec<[CellKey; 8]>;
 
 impl<C: Clock> MemoryStore<C> {
     /// Decides `claims`, and leaves each one's decision in `own` and what it took in `kept`.
@@ -26,7 +29,8 @@ impl<C: Clock> MemoryStore<C> {
         mut kept: Option<&mut Taken>,
         own: &mut [Decision],
     ) -> Decision {
-        let parts = ClaimParts::new(self, claims);
+        let mut keys = Keys::new();
+        let parts = ClaimParts::new(self, claims, &mut keys);
         let whole =
             joint::decide(&parts, mode, kept.as_deref_mut(), |part, decision| own[part] = decision);
         for part in (0..claims.len()).filter(|&part| claims[part].rule.is_shadow()) {
@@ -42,11 +46,17 @@ impl<C: Clock> MemoryStore<C> {
 
 impl<'a, C: Clock> ClaimParts<'a, C> {
     #[inline]
-    pub(super) fn new(store: &'a MemoryStore<C>, claims: &'a [Claim<'a>]) -> Self {
-        Self { store, claims, keys: claims.iter().map(|claim| store.key(claim)).collect() }
+    pub(super) fn new(
+        store: &'a MemoryStore<C>,
+        claims: &'a [Claim<'a>],
+        keys: &'a mut Keys,
+    ) -> Self {
+        claims.iter().for_each(|claim| keys.push(store.key(claim)));
+        Self { store, claims, keys }
     }
 
     /// Carries out one claim after the whole has been decided without it.
+    #[inline(never)]
     pub(super) fn follow(&self, part: usize, whole: Decision, mode: Mode) -> Attempt {
         let (cost, moment) = (self.cost(part), &mut Moment::default());
         if whole.is_allowed() {
@@ -56,6 +66,7 @@ impl<'a, C: Clock> ClaimParts<'a, C> {
         if attempt.decision.is_allowed() { self.run(part, 0, Mode::Peek, moment) } else { attempt }
     }
 
+    #[inline(always)]
     pub(super) fn run(&self, part: usize, cost: u64, mode: Mode, moment: &mut Moment) -> Attempt {
         let op = if mode == Mode::Peek { Op::Peek } else { Op::Take };
         let now = Some(self.store.timer.read_at(moment));
@@ -85,7 +96,7 @@ impl<C: Clock> Parts for ClaimParts<'_, C> {
         Rank::of(&self.claims[part].rule.rule())
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&self, part: usize, cost: u64, mode: Mode, moment: &mut Moment) -> Attempt {
         if self.claims[part].rule.is_shadow() {
             return Attempt { decision: Decision::UNLIMITED, undo: Undo::Nothing };

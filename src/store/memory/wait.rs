@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::MemoryStore;
-use super::parts::ClaimParts;
+use super::parts::{ClaimParts, Keys};
 use crate::algorithm::Op;
 use crate::clock::{Clock, Moment, Source};
 use crate::composite::wait::JointLine;
@@ -42,7 +42,8 @@ impl<C: Clock> Line for ClaimLine<'_, C> {
 
 impl<C: Clock> MemoryStore<C> {
     pub(super) async fn wait_for(&self, claims: &[Claim<'_>], timeout: Duration) -> Answer {
-        let clock = &self.timer.clock;
+        let (clock, mut keys) = (&self.timer.clock, Keys::new());
+        let parts = ClaimParts::new(self, claims, &mut keys);
         let mut enforced = (0..claims.len()).filter(|&part| !claims[part].rule.is_shadow());
         let alone = enforced.next().filter(|_| enforced.next().is_none());
         let result = match alone {
@@ -51,13 +52,12 @@ impl<C: Clock> MemoryStore<C> {
                 Waiter::new(line, timeout).run(clock).await
             }
             None => {
-                let line = JointLine { parts: ClaimParts::new(self, claims), clock };
+                let line = JointLine { parts: ClaimParts { ..parts }, clock };
                 Waiter::new(line, timeout).run(clock).await
             }
         };
         let whole = result.unwrap_or_else(|denied| denied.decision());
 
-        let parts = ClaimParts::new(self, claims);
         let own = claims.iter().enumerate().map(|(part, claim)| -> Decision {
             if Some(part) == alone {
                 whole
