@@ -56,7 +56,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Builder<K, C, S> {
         Builder { clock, hasher: self.hasher, settings: self.settings }
     }
 
-    /// The hasher. It should be randomly seeded if keys come from strangers, and mix all 64 bits.
+    /// The hasher. It should be randomly seeded if keys come from strangers.
     pub fn hasher<Other: KeyHasher>(self, hasher: Other) -> Builder<K, C, Other> {
         Builder { clock: self.clock, hasher, settings: self.settings }
     }

@@ -78,6 +78,17 @@ impl<H: Hasher> Hasher for TwoWay<H> {
 
     #[inline(always)]
     fn finish(&self) -> u64 {
-        self.known.unwrap_or_else(|| self.inner.finish())
+        match self.known {
+            Some(hash) => hash,
+            None => spread(self.inner.finish()),
+        }
     }
+}
+
+/// The shard, the slot and papaya's tag come from different bits. A fast hasher leaves those related
+/// for keys that count up, and under some seeds a shard's keys would crowd into a few slots.
+#[inline(always)]
+fn spread(hash: u64) -> u64 {
+    let product = u128::from(hash) * 0x9E37_79B9_7F4A_7C15;
+    product as u64 ^ (product >> 64) as u64
 }
