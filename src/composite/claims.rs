@@ -96,14 +96,17 @@ impl Parts for () {
         0
     }
 
+    #[inline(always)]
     fn cost(&self, _part: usize) -> u64 {
         0
     }
 
+    #[inline(always)]
     fn rank(&self, _part: usize) -> Rank {
         Rank::Early
     }
 
+    #[inline(always)]
     fn attempt(&self, _part: usize, _cost: u64, _mode: Mode, _moment: &mut Moment) -> Attempt {
         Attempt { decision: Decision::UNLIMITED, undo: crate::limiter::Undo::Nothing }
     }
@@ -117,17 +120,17 @@ impl<Earlier: Parts, L: RateLimiter<Q> + ?Sized, Q: ?Sized> Parts for Claim<'_, 
         self.earlier.count() + 1
     }
 
-    #[inline]
+    #[inline(always)]
     fn cost(&self, part: usize) -> u64 {
         if part == self.earlier.count() { self.cost } else { self.earlier.cost(part) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn rank(&self, part: usize) -> Rank {
         if part == self.earlier.count() { self.limiter.rank() } else { self.earlier.rank(part) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&self, part: usize, cost: u64, mode: Mode, moment: &mut Moment) -> Attempt {
         if part == self.earlier.count() {
             self.limiter.attempt(self.key, cost, mode, moment)

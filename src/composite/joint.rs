@@ -30,13 +30,36 @@ pub(crate) fn decide(
     parts: &impl Parts,
     mode: Mode,
     kept: Option<&mut Taken>,
+    note: impl FnMut(usize, Decision),
+) -> Decision {
+    if (1..parts.count()).any(|part| parts.rank(part - 1) > parts.rank(part)) {
+        return decide_by_rank(parts, mode, kept, note);
+    }
+    decide_in_order(parts, |step| step, mode, kept, note)
+}
+
+#[inline(never)]
+fn decide_by_rank(
+    parts: &impl Parts,
+    mode: Mode,
+    kept: Option<&mut Taken>,
+    note: impl FnMut(usize, Decision),
+) -> Decision {
+    let mut order: SmallVec<[_; 8]> =
+        (0..parts.count()).map(|part| (parts.rank(part), part)).collect();
+    order.sort_unstable();
+    decide_in_order(parts, |step| order[step].1, mode, kept, note)
+}
+
+#[inline(always)]
+fn decide_in_order(
+    parts: &impl Parts,
+    part_at: impl Fn(usize) -> usize + Copy,
+    mode: Mode,
+    kept: Option<&mut Taken>,
     mut note: impl FnMut(usize, Decision),
 ) -> Decision {
-    let moment = &mut Moment::default();
-    let count = parts.count();
-    let order =
-        (1..count).any(|part| parts.rank(part - 1) > parts.rank(part)).then(|| by_rank(parts));
-    let part_at = |step: usize| order.as_ref().map_or(step, |order| order[step].1);
+    let (count, moment) = (parts.count(), &mut Moment::default());
 
     // The first to be taken needs no peek: taking from it is its peek.
     if mode != Mode::Peek {
@@ -69,13 +92,6 @@ pub(crate) fn decide(
         *kept = taken;
     }
     joint
-}
-
-#[inline(never)]
-fn by_rank(parts: &impl Parts) -> SmallVec<[(Rank, usize); 8]> {
-    let mut order: SmallVec<_> = (0..parts.count()).map(|part| (parts.rank(part), part)).collect();
-    order.sort_unstable();
-    order
 }
 
 /// Gives back what was taken, last first, so that a queue finds each last in line.

@@ -42,12 +42,11 @@ pub(crate) struct Waiter<L: Line> {
 }
 
 impl<L: Line> Waiter<L> {
-    #[inline(always)]
     pub(crate) fn new(line: L, timeout: Duration) -> Self {
         Self { line, timeout: nanos(timeout), deadline: None, turn: None }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn block_on(mut self, clock: &impl Clock) -> Result<Decision, Denied> {
         loop {
             match self.step(clock) {
@@ -69,7 +68,7 @@ impl<L: Line> Waiter<L> {
     }
 
     /// The result, or the clock reading to sleep until.
-    #[inline(always)]
+    #[inline(never)]
     fn step(&mut self, clock: &impl Clock) -> ControlFlow<Result<Decision, Denied>, u64> {
         if let Some((decision, _)) = self.turn.take()
             && !self.line.is_blocked()
@@ -93,7 +92,6 @@ impl<L: Line> Waiter<L> {
 }
 
 impl<L: Line> Drop for Waiter<L> {
-    #[inline(always)]
     fn drop(&mut self) {
         if let Some((_, Some(ticket))) = self.turn.take() {
             self.line.leave(ticket);
@@ -114,7 +112,6 @@ impl<K: Key, C: Clock, S: KeyHasher, Q: Lookup<K, Via> + ?Sized, Via> Line
 {
     type Ticket = Receipt;
 
-    #[inline(always)]
     fn join(&self, within: u64) -> Joined<Receipt> {
         let now = self.limiter.now();
         let op = Op::Book { within: within.saturating_sub(now.lag) };
@@ -162,7 +159,10 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         cost: u64,
         timeout: Duration,
     ) -> Result<Decision, Denied> {
-        self.waiter(key, cost, timeout).block_on(self.clock())
+        match self.go_at_once(key, cost) {
+            Some(decision) => Ok(decision),
+            None => self.waiter(key, cost, timeout).block_on(self.clock()),
+        }
     }
 
     /// [`wait`](Self::wait) as a future, which joins the line when it is first polled.
@@ -179,7 +179,10 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         key: &Q,
         cost: u64,
     ) -> Result<Decision, Denied> {
-        self.waiter(key, cost, Duration::MAX).run(self.clock()).await
+        match self.go_at_once(key, cost) {
+            Some(decision) => Ok(decision),
+            None => self.waiter(key, cost, Duration::MAX).run(self.clock()).await,
+        }
     }
 
     /// [`wait_timeout`](Self::wait_timeout) as a future, cancelled like [`wait_async`](Self::wait_async).
@@ -194,10 +197,19 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         cost: u64,
         timeout: Duration,
     ) -> Result<Decision, Denied> {
-        self.waiter(key, cost, timeout).run(self.clock()).await
+        match self.go_at_once(key, cost) {
+            Some(decision) => Ok(decision),
+            None => self.waiter(key, cost, timeout).run(self.clock()).await,
+        }
     }
 
+    /// Most waits need not wait, and should not pay for setting one up.
     #[inline(always)]
+    fn go_at_once<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) -> Option<Decision> {
+        let decision = self.run(key, Op::Book { within: 0 }, cost, None).0.decision;
+        decision.is_allowed().then_some(decision)
+    }
+
     fn waiter<'a, Q: Lookup<K, Via> + ?Sized, Via>(
         &'a self,
         key: &'a Q,
