@@ -8,10 +8,12 @@ use std::task::{Context, Poll, Waker};
 
 use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
+use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{Router, get};
 use governor::middleware::StateInformationMiddleware;
 use keypace::http::RateLimitLayer;
+use tower::util::MapResponseLayer;
 use tower::{Layer, Service, service_fn};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
@@ -35,6 +37,20 @@ pub(crate) fn theirs() -> GovernorLayer<PeerIpKeyExtractor, StateInformationMidd
     GovernorLayer::new(config.use_headers().finish().unwrap())
 }
 
+/// No limiter at all: what it costs just to be a layer and add the two fields.
+fn fixed_fields(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.append(
+        const { HeaderName::from_static("ratelimit-policy") },
+        const { HeaderValue::from_static(r#""default";q=1;w=1"#) },
+    );
+    headers.append(
+        const { HeaderName::from_static("ratelimit") },
+        const { HeaderValue::from_static(r#""default";r=1;t=1"#) },
+    );
+    response
+}
+
 fn calling(
     name: &'static str,
     mut service: impl Service<Request, Response = Response, Error = Infallible> + 'static,
@@ -51,7 +67,7 @@ fn calling(
     })
 }
 
-fn report(title: &str, mut contenders: [Contender<'_>; 4]) {
+fn report(title: &str, mut contenders: [Contender<'_>; 5]) {
     let times = race(&mut contenders, 20_000);
     println!("\n| {title} | ns | added | over tower_governor's |\n|---|---|---|---|");
     for (contender, time) in contenders.iter().zip(&times) {
@@ -65,6 +81,7 @@ pub(crate) fn run() {
         drop(black_box(request));
         std::future::ready(Ok("hello".into_response()))
     });
+    let constant = MapResponseLayer::new(fixed_fields);
     report(
         "around a service",
         [
@@ -72,6 +89,7 @@ pub(crate) fn run() {
             calling("tower_governor", theirs().layer(inner)),
             calling("keypace", ours().layer(inner)),
             calling("keypace, with_admission", ours().with_admission().layer(inner)),
+            calling("two constant fields, no limiter", constant.layer(inner)),
         ],
     );
     // `with_state` builds the routes once, as `axum::serve` does.
@@ -82,6 +100,7 @@ pub(crate) fn run() {
             calling("tower_governor", app().layer(theirs()).with_state(())),
             calling("keypace", app().layer(ours()).with_state(())),
             calling("keypace, with_admission", app().layer(ours().with_admission()).with_state(())),
+            calling("two constant fields, no limiter", app().layer(constant).with_state(())),
         ],
     );
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::pool;
 use crate::decision::Decision;
 use crate::policy::{Label, Limit};
 use crate::rule::Rule;
@@ -74,17 +75,22 @@ impl Fields {
     }
 
     #[inline(always)]
-    pub(super) fn write(self, headers: &mut HeaderMap) {
+    pub(super) fn write(&mut self, headers: &mut HeaderMap) {
         // Appended, so that the lists of stacked layers join. A full map goes without.
-        if let Some((policies, states)) = self.lists {
+        if let Some((policies, states)) = self.lists.take() {
             let _ = headers.try_append(RATE_LIMIT_POLICY, policies);
             let _ = headers.try_append(RATE_LIMIT, states);
         }
-        if let Some(figures) = self.legacy {
-            for (name, figure) in LEGACY.into_iter().zip(*figures) {
-                let _ = headers.try_insert(name, figure.into());
-            }
+        if let Some(figures) = &self.legacy {
+            write_legacy(figures, headers);
         }
+    }
+}
+
+#[inline(never)]
+fn write_legacy(figures: &[u64; 3], headers: &mut HeaderMap) {
+    for (name, &figure) in LEGACY.into_iter().zip(figures) {
+        let _ = headers.try_insert(name, figure.into());
     }
 }
 
@@ -134,7 +140,8 @@ fn label(limit: &Limit) -> Label {
     if let Some(window) = window {
         Parameter::new(WINDOW, window).write(&mut item);
     }
-    Label { item: item.try_into().expect("only printable ASCII was written"), name_length }
+    let item = item.try_into().expect("only printable ASCII was written");
+    Label { item: pool::intern(item), name_length }
 }
 
 /// A limit's item of `RateLimit`.

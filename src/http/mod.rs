@@ -7,6 +7,7 @@ mod fields;
 mod forwarded;
 mod layer;
 mod peer;
+mod pool;
 mod refusal;
 mod service;
 

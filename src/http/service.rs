@@ -4,10 +4,12 @@
 //! remote store, a queue's delay or an [`Admission`] needs a future that owns the request.
 
 use std::fmt;
+use std::mem::swap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
+use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
@@ -43,6 +45,15 @@ fn decided(selection: &Selection<'_>, answer: Answer) -> Box<Held> {
 #[inline(never)]
 fn undecided(selection: &Selection<'_>, context: &RequestContext<'_>) -> Box<Held> {
     Box::new(Held::Undecided(selection.detach(context)))
+}
+
+/// A request does not lend its `Parts`, and taking it apart would cost every request a copy.
+fn swap_head<B>(request: &mut Request<B>, head: &mut Parts) {
+    swap(request.method_mut(), &mut head.method);
+    swap(request.uri_mut(), &mut head.uri);
+    swap(request.version_mut(), &mut head.version);
+    swap(request.headers_mut(), &mut head.headers);
+    swap(request.extensions_mut(), &mut head.extensions);
 }
 
 /// A shadow refuses nothing, so it makes do with the shared key.
@@ -98,13 +109,15 @@ impl<S: KeyStore, R> RateLimitLayer<S, R> {
     #[inline(never)]
     fn admit_described<B>(
         &self,
-        request: Request<B>,
+        request: &mut Request<B>,
         describe: &Describe,
-    ) -> (Request<B>, Result<Fields, Box<Held>>) {
-        let (head, body) = request.into_parts();
+    ) -> Result<Fields, Box<Held>> {
+        let (mut head, ()) = Request::new(()).into_parts();
+        swap_head(request, &mut head);
         let found = self.options.context(&head.method, &head.uri, &head.headers, &head.extensions);
         let step = self.admit_now(&describe(&head, found));
-        (Request::from_parts(head, body), step)
+        swap_head(request, &mut head);
+        step
     }
 
     /// Waits for the store and for any turn.
@@ -154,9 +167,7 @@ where
     fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
         let layer = &*self.layer;
         let step = if let Some(describe) = &layer.options.describe {
-            let step;
-            (request, step) = layer.admit_described(request, &**describe);
-            step
+            layer.admit_described(&mut request, &**describe)
         } else {
             let (method, uri) = (request.method(), request.uri());
             layer.admit_now(&layer.options.context(
@@ -172,8 +183,8 @@ where
             }
             Err(held) => {
                 // The instance that was polled ready goes with the request.
-                let fresh = self.inner.clone();
-                let inner = std::mem::replace(&mut self.inner, fresh);
+                let mut inner = self.inner.clone();
+                swap(&mut inner, &mut self.inner);
                 let whole = Box::pin(hold(Arc::clone(&self.layer), held, inner, request));
                 ResponseFuture { state: State::Boxed { whole } }
             }
@@ -191,7 +202,7 @@ async fn hold<Inner, S: KeyStore, R: Respond<Body>, RequestBody, Body: Default>(
 where
     Inner: Service<Request<RequestBody>, Response = Response<Body>>,
 {
-    let (fields, admission) = match layer.admit(held).await {
+    let (mut fields, admission) = match layer.admit(held).await {
         Ok(admitted) => admitted,
         Err(refusal) => {
             let (protocol, legacy) = (Protocol::of(&request), layer.options.legacy_headers);
@@ -229,11 +240,11 @@ impl<F: Future<Output = Result<Response<Body>, E>>, Body, E> Future for Response
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
             StateRef::Direct { inner, fields } => {
-                let mut result = ready!(inner.poll(cx));
-                if let Ok(response) = &mut result {
-                    std::mem::take(fields).write(response.headers_mut());
+                let mut poll = inner.poll(cx);
+                if let Poll::Ready(Ok(response)) = &mut poll {
+                    fields.write(response.headers_mut());
                 }
-                Poll::Ready(result)
+                poll
             }
             StateRef::Boxed { whole } => whole.as_mut().poll(cx),
         }

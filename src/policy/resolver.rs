@@ -6,7 +6,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::{Limit, RequestContext};
-use crate::store::{Answer, Claim, StoreError};
+use crate::store::{Answer, Claim, LoneClaim, StoreError};
 
 /// Up to this many limits on one request are decided with no allocation.
 pub(super) const INLINE: usize = 8;
@@ -41,7 +41,7 @@ pub trait RuleResolver: Send + Sync + 'static {
 impl RuleResolver for Limit {
     #[inline]
     fn resolve<'a>(&'a self, request: &'a RequestContext<'_>, selection: &mut Selection<'a>) {
-        selection.add_on(self, request.endpoint());
+        selection.add_on(self, self, request.endpoint());
     }
 
     fn limits(&self) -> &[Limit] {
@@ -63,6 +63,8 @@ where
 pub struct Selection<'a> {
     /// The first limit, unless it is owned or per route. Most requests have no other.
     first: Option<&'a Limit>,
+    /// The digest of its name.
+    first_name: u64,
     rest: Option<SmallVec<[Pick<'a>; INLINE]>>,
     endpoint: Option<&'a str>,
     /// For a request that gives none.
@@ -79,7 +81,7 @@ impl<'a> Selection<'a> {
     /// Applies `limit`.
     #[inline]
     pub fn add(&mut self, limit: &'a Limit) {
-        self.add_on(limit, self.endpoint);
+        self.add_on(limit, limit, self.endpoint);
     }
 
     /// Applies a `limit` that the resolver does not keep.
@@ -96,13 +98,15 @@ impl<'a> Selection<'a> {
 
     #[inline(always)]
     pub(super) fn new(request: &RequestContext<'a>) -> Self {
-        Self { first: None, rest: None, endpoint: request.endpoint(), cost: 1 }
+        Self { first: None, first_name: 0, rest: None, endpoint: request.endpoint(), cost: 1 }
     }
 
+    /// `namesake` is any limit of the same name. The store's key is made from it, so that the CPU
+    /// can look the key up while it still waits for the memory that picks `limit`.
     #[inline(always)]
-    pub(super) fn add_on(&mut self, limit: &'a Limit, route: Option<&'a str>) {
+    pub(super) fn add_on(&mut self, limit: &'a Limit, namesake: &Limit, route: Option<&'a str>) {
         if self.first.is_none() && self.rest.is_none() && !limit.is_per_route() {
-            self.first = Some(limit);
+            (self.first, self.first_name) = (Some(limit), namesake.named_rule().digest);
         } else {
             self.push(Cow::Borrowed(limit), route);
         }
@@ -136,10 +140,11 @@ impl<'a> Selection<'a> {
     pub(crate) fn alone<'s>(
         &'s self,
         request: &'s RequestContext<'_>,
-    ) -> Option<(&'s Limit, Claim<'s>)> {
+    ) -> Option<(&'s Limit, LoneClaim<'s>)> {
         let limit =
             self.first.filter(|limit| self.rest.is_none() && !limit.named_rule().is_shadow())?;
-        Some((limit, limit.claim(request, None, request.cost().unwrap_or(self.cost))))
+        let claim = limit.claim(request, None, request.cost().unwrap_or(self.cost));
+        Some((limit, LoneClaim { claim, name: self.first_name }))
     }
 
     #[inline(always)]
@@ -183,7 +188,8 @@ impl<'a> Selection<'a> {
             route: route.map(|route| Cow::Owned(route.to_owned())),
         });
         let rest = Some(picks.collect());
-        let selection = Selection { first: None, rest, endpoint: None, cost: self.cost };
+        let selection =
+            Selection { first: None, first_name: 0, rest, endpoint: None, cost: self.cost };
         Resolved { selection, request: request.detached() }
     }
 }

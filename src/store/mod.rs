@@ -12,6 +12,7 @@ mod named;
 use std::time::Duration;
 
 pub use answer::Answer;
+pub(crate) use claim::LoneClaim;
 pub use claim::{Claim, StoreKey};
 pub use error::StoreError;
 pub use memory::{MemoryHold, MemoryStore};
@@ -51,7 +52,7 @@ pub trait KeyStore: Send + Sync + 'static {
     /// [`check_now`](Self::check_now) for one enforced claim, sparing the cost of an [`Answer`].
     #[doc(hidden)]
     #[inline]
-    fn check_alone(&self, _claim: &Claim<'_>) -> Option<crate::Decision> {
+    fn check_alone(&self, _claim: &LoneClaim<'_>) -> Option<crate::Decision> {
         None
     }
 

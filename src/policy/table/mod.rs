@@ -133,7 +133,8 @@ impl RuleTable {
         caller: &Caller<'_>,
         selection: &mut Selection<'a>,
     ) -> u64 {
-        let others = self.patterns.reread(request.endpoint().unwrap_or_default(), request.method());
+        let others =
+            self.patterns.reread(as_is, request.endpoint().unwrap_or_default(), request.method());
         let routes = [as_is].into_iter().chain(others.into_iter().filter(|&route| route != as_is));
         routes.fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
     }
@@ -149,7 +150,7 @@ impl RuleTable {
         let [own, tier] = caller.numbers;
         for &rule in rules {
             let replaced = own.and_then(|own| own.replace(rule)).or_else(|| tier?.replace(rule));
-            selection.add_on(&self.limits[replaced.unwrap_or(rule)], route);
+            selection.add_on(&self.limits[replaced.unwrap_or(rule)], &self.limits[rule], route);
         }
     }
 }

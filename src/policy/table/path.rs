@@ -15,6 +15,12 @@ impl Path {
         trimmed.finish()
     }
 
+    /// Whether [`trimmed`](Self::trimmed) would give `path` itself.
+    pub(super) fn is_trim(path: &str) -> bool {
+        let changes = |pair: &[u8]| matches!(pair, b"//" | [_, b'?' | b'#']);
+        path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(changes)
+    }
+
     /// `path` as the most forgiving server reads it: also decoded, in lower case, and without dot
     /// segments or `;` parameters.
     pub(super) fn folded(path: &str) -> Self {

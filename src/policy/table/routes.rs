@@ -216,8 +216,18 @@ impl Routes {
     }
 
     /// The routes of the trimmed and the folded path.
-    pub(super) fn reread(&self, path: &str, method: Option<&str>) -> [Option<usize>; 2] {
+    pub(super) fn reread(
+        &self,
+        as_is: Option<usize>,
+        path: &str,
+        method: Option<&str>,
+    ) -> [Option<usize>; 2] {
+        let trimmed = if Path::is_trim(path) {
+            as_is
+        } else {
+            self.written.find(&Path::trimmed(path), method)
+        };
         let folded = self.folded.as_ref().unwrap_or(&self.written);
-        [self.written.find(&Path::trimmed(path), method), folded.find(&Path::folded(path), method)]
+        [trimmed, folded.find(&Path::folded(path), method)]
     }
 }

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use crate::key::{Digester, Text};
-use crate::store::{Claim, StoreKey};
+use crate::store::StoreKey;
 
 /// A rule's name and a key, in four words whatever their length.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,8 +20,8 @@ enum Kind {
 
 impl CellKey {
     #[inline(always)]
-    pub(super) fn new(claim: &Claim<'_>, digester: &Digester) -> Self {
-        let (kind, text) = match claim.key {
+    pub(super) fn new(name: u64, key: StoreKey<'_>, digester: &Digester) -> Self {
+        let (kind, text) = match key {
             StoreKey { id: Some(id), address: None, scope: None } => {
                 (Kind::Id, Text::new(id.as_bytes(), digester))
             }
@@ -35,7 +35,7 @@ impl CellKey {
             }
             parts => (Kind::Digest, digest(parts, digester)),
         };
-        Self { text, name: claim.rule.digest ^ kind as u64 }
+        Self { text, name: name ^ kind as u64 }
     }
 }
 

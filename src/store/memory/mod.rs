@@ -13,7 +13,7 @@ use std::time::Duration;
 use smallvec::{SmallVec, smallvec};
 
 use self::key::CellKey;
-use super::{Answer, Claim, KeyStore, NamedRule, StoreError};
+use super::{Answer, Claim, KeyStore, LoneClaim, NamedRule, StoreError};
 use crate::algorithm::{Op, Request};
 use crate::cell::{self, Era, Ruling, Verdict};
 use crate::clock::{Clock, Now, Source, SystemClock, Timer};
@@ -85,13 +85,14 @@ impl<C: Clock> MemoryStore<C> {
 
     /// A claim's own decision, when it is the only one.
     #[inline(always)]
-    pub(crate) fn take_alone(&self, claim: &Claim<'_>) -> Decision {
-        self.run(&self.key(claim), claim.rule, Op::Take, claim.cost, None).0.decision
+    pub(crate) fn take_alone(&self, LoneClaim { claim, name }: &LoneClaim<'_>) -> Decision {
+        let key = CellKey::new(*name, claim.key, &self.digester);
+        self.run(&key, claim.rule, Op::Take, claim.cost, None).0.decision
     }
 
     #[inline(always)]
     fn key(&self, claim: &Claim<'_>) -> CellKey {
-        CellKey::new(claim, &self.digester)
+        CellKey::new(claim.rule.digest, claim.key, &self.digester)
     }
 
     #[inline(always)]
@@ -118,7 +119,9 @@ impl<C: Clock> MemoryStore<C> {
     #[inline]
     pub(crate) fn take(&self, claims: &[Claim<'_>]) -> Answer {
         match claims {
-            [claim] if !claim.rule.is_shadow() => Answer::alone(self.take_alone(claim)),
+            &[claim] if !claim.rule.is_shadow() => {
+                Answer::alone(self.take_alone(&LoneClaim { claim, name: claim.rule.digest }))
+            }
             _ => self.answer(claims, Mode::Take, None),
         }
     }
@@ -137,7 +140,7 @@ impl<C: Clock> KeyStore for MemoryStore<C> {
     }
 
     #[inline(always)]
-    fn check_alone(&self, claim: &Claim<'_>) -> Option<Decision> {
+    fn check_alone(&self, claim: &LoneClaim<'_>) -> Option<Decision> {
         Some(self.take_alone(claim))
     }
 
