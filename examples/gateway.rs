@@ -98,6 +98,15 @@ async fn with_rules(rules: impl RuleResolver, args: &Args) -> Result<(), Failure
     match (&args.redis, args.fleet_size) {
         (None, None) => serve(Policy::with_store(rules, MemoryStore::new())?, args).await,
         (None, Some(_)) => Err("--fleet-size needs --redis".into()),
+        #[cfg(feature = "redis")]
+        (Some(url), fleet_size) => {
+            let store = keypace::redis::RedisStore::connect(url, fleet_size.unwrap_or(1)).await?;
+            if let Some(error) = store.stats().last_error {
+                eprintln!("gateway: starting in an outage: {error}");
+            }
+            serve(Policy::with_store(rules, store)?, args).await
+        }
+        #[cfg(not(feature = "redis"))]
         (Some(_), _) => Err("--redis needs a build with `--features redis`".into()),
     }
 }

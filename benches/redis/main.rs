@@ -1,7 +1,7 @@
 //! The Redis store against a server of its own on loopback: `cargo bench --features redis --bench redis`.
 //!
 //! The client has one thread, as `redis-benchmark` does. Rivals take turns within each round, and
-//! every figure is the median of the rounds. It needs `redis-server` and `redis-benchmark` 7 or later.
+//! every figure is the median of the rounds. It needs `redis-server` and `redis-benchmark`.
 
 mod load;
 mod rivals;

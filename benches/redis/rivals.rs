@@ -1,7 +1,6 @@
 //! What the store is measured against.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use keypace::redis::RedisStore;
@@ -11,11 +10,20 @@ use redis::{AsyncCommands, AsyncConnectionConfig, IntoConnectionInfo, Script, Va
 use crate::load::{Load, SPAN, tally};
 use crate::server::Server;
 
-/// The words of one `EVALSHA`, exactly as the store sends them.
+const SCRIPT: &str = concat!(
+    include_str!("../../src/redis/script/exact.lua"),
+    include_str!("../../src/redis/script/bucket.lua"),
+    include_str!("../../src/redis/script/window.lua"),
+    include_str!("../../src/redis/script/log.lua"),
+    include_str!("../../src/redis/script/record.lua"),
+    include_str!("../../src/redis/script/main.lua"),
+);
+
+/// One of the store's calls. `redis-benchmark` cuts an argument at its first zero byte, so here the
+/// argument is a constant in front of the script.
 pub(crate) struct Call {
     digest: String,
     key: String,
-    argument: Vec<u8>,
 }
 
 pub(crate) async fn captured_call(server: &Server, store: &RedisStore, rule: &NamedRule) -> Call {
@@ -23,12 +31,16 @@ pub(crate) async fn captured_call(server: &Server, store: &RedisStore, rule: &Na
     let _ = store.check(&[Claim { rule, key: StoreKey::id("0"), cost: 1 }]).await.unwrap();
     server.run("CONFIG SET slowlog-log-slower-than 10000");
     let entries: Vec<Vec<Value>> = server.query("SLOWLOG GET 100");
-    let call = entries.iter().find_map(|entry| {
-        let (name, digest, _, key, argument): (String, _, u8, _, _) =
-            redis::from_redis_value_ref(&entry[3]).ok()?;
-        (name == "EVALSHA").then_some(Call { digest, key, argument })
-    });
-    call.expect("the slow log holds the call")
+    let words = |entry: &Vec<Value>| redis::from_redis_value_ref(&entry[3]).ok();
+    let (_, digest, _, key, argument): (String, String, u8, String, Vec<u8>) = entries
+        .iter()
+        .filter_map(words)
+        .find(|(name, ..): &(String, _, _, _, _)| name == "EVALSHA")
+        .unwrap();
+    assert_eq!(digest, Script::new(SCRIPT).get_hash(), "this is not the store's script");
+    let escaped: String = argument.iter().map(|byte| format!("\\{byte}")).collect();
+    let script = Script::new(&format!("local ARGV = {{ '{escaped}' }}\n{SCRIPT}"));
+    Call { digest: script.load(&mut server.connection()).unwrap(), key }
 }
 
 /// Calls a second, over about as long as the store took at `expected_rate`.
@@ -36,18 +48,14 @@ pub(crate) fn redis_benchmark(server: &Server, call: &Call, load: Load, expected
     let key = if load.keys == 1 { call.key.clone() } else { format!("{}__rand_int__", call.key) };
     let requests = (expected_rate * SPAN.as_secs_f64()) as u64;
     let options = format!(
-        "-h 127.0.0.1 -p {} -c {} -r {} -n {requests} --csv -x",
+        "-h 127.0.0.1 -p {} -c {} -r {} -n {requests} --csv",
         server.port, load.callers, load.keys
     );
-    let mut tool = Command::new("redis-benchmark")
+    let output = Command::new("redis-benchmark")
         .args(options.split(' '))
         .args(["EVALSHA", &call.digest, "1", &key])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
+        .output()
         .expect("this needs redis-benchmark on PATH");
-    tool.stdin.take().unwrap().write_all(&call.argument).unwrap();
-    let output = tool.wait_with_output().unwrap();
     assert!(output.status.success());
     // The row is the command, the rate, and six latencies.
     let table = String::from_utf8_lossy(&output.stdout);

@@ -6,5 +6,6 @@ mod examples;
 mod fields;
 mod handlers;
 mod load;
+mod process;
 mod refusals;
 mod server;

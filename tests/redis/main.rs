@@ -5,11 +5,16 @@ mod cluster;
 mod connecting;
 mod denials;
 mod fleet;
+mod gateway;
 mod keys;
 mod leases;
 mod outage;
 mod parity;
 mod pitfalls;
+mod policy;
+#[allow(dead_code, reason = "the HTTP tests use the rest")]
+#[path = "../http/process.rs"]
+mod process;
 mod support;
 mod versions;
 mod waiting;

@@ -127,7 +127,10 @@ impl Server {
 
     /// How many keys and log entries the script has read, by the server's own count.
     pub(crate) fn key_reads(&self) -> u64 {
-        let stats: String = self.query("INFO commandstats");
+        // A failover hangs up on every client, so one attempt may be lost.
+        let ask =
+            || redis::cmd("INFO").arg("commandstats").query(&mut redis::Client::open(self.url())?);
+        let stats: String = ask().or_else(|_| ask()).unwrap();
         let calls =
             stats.split_once("cmdstat_hget:calls=").and_then(|(_, rest)| rest.split_once(','));
         calls.map_or(0, |(calls, _)| calls.parse().unwrap())
