@@ -83,6 +83,16 @@ fn idle_keys_make_room_at_the_cap() {
 }
 
 #[test]
+fn a_key_that_retries_gets_the_room_that_any_shard_has() {
+    let limiter = builder::<u64>(rule("1/s")).max_keys(20_000).when_full(WhenFull::Deny).build();
+    assert_eq!(admitted(20_000, |key| limiter.allow(&key)), 20_000);
+    limiter.clock().advance(secs(1));
+    // Each newcomer tries until it is let in.
+    let gets_in = |key: &u64| (0..100).any(|_| limiter.allow(key).is_allowed());
+    assert_eq!((20_000..40_000).filter(gets_in).count(), 20_000);
+}
+
+#[test]
 fn a_key_gains_at_most_one_allowance_by_getting_its_own_cell() {
     let limiter = builder::<u64>(rule("3/h")).max_keys(1).build();
     limiter.charge(&1, 1);

@@ -16,7 +16,7 @@ fn a_call_that_takes_nothing_makes_no_key() {
         limiter.reserve(KEY, 0).unwrap().refund();
         limiter.charge(KEY, 0);
         limiter.block_for(KEY, Duration::ZERO);
-        limiter.reset(KEY);
+        limiter.reset(&8);
         assert!(limiter.is_empty(), "{rule}");
     }
 }

@@ -142,6 +142,16 @@ fn own_types_whose_hashes_collide_are_told_apart_by_eq() {
 }
 
 #[test]
+fn any_number_of_keys_with_one_hash_stay_limited() {
+    let (limiter, crowd) = (once_each(), members(1, 1_000, |n| n));
+    let round = || admitted(1_000, |member| limiter.allow(&crowd[member as usize]));
+    // Those that the table has no place for share a cell, as they would past the cap.
+    assert_eq!((round(), round()), (limiter.len() as u64 + 1, 0));
+    assert!(!limiter.peek(&crowd[999], 1).is_allowed());
+    assert!(limiter.allow(&Member { tenant: 1, name: 0 }).is_allowed());
+}
+
+#[test]
 fn the_default_hasher_is_seeded_anew_each_time() {
     assert_ne!(DefaultHasher::default().hash_one(7), DefaultHasher::default().hash_one(7));
 }

@@ -36,9 +36,14 @@ fn at_every_step(case: impl FnMut(usize) -> Option<()>) {
 fn check_every_stall<S: Subject<Clock = HookedClock>>() {
     let (log, bucket) = (SetRule(rule("sliding-log 6/min")), SetRule(rule("7/min")));
     let reserve = Reserve { key: 0, cost: 1, id: 0 };
-    // Absent, in use, idle and outdated, with how long the clock then moves.
-    let states: [(&[Call], u64); 4] =
-        [(&[], 0), (&[ALLOW, ALLOW, reserve], 0), (&[reserve], 100), (&[reserve, bucket], 0)];
+    // Absent, absent with a sweep due, in use, idle and outdated, with how long the clock then moves.
+    let states: [(&[Call], u64); 5] = [
+        (&[], 0),
+        (&[Allow { key: S::KEYS - 1, cost: 1 }], 100),
+        (&[ALLOW, ALLOW, reserve], 0),
+        (&[reserve], 100),
+        (&[reserve, bucket], 0),
+    ];
     let calls = [
         ALLOW,
         Peek { key: 0, cost: 1 },
@@ -132,16 +137,27 @@ fn a_stopped_composite_holds_up_no_other_and_keeps_nothing_if_it_loses() {
     }
 }
 
+type Ask = fn(&Hooked, &HookedKey) -> bool;
+
+/// Each algorithm with each way to ask, as a batch reads the clock at another step than a single call.
+fn each_way(limit: u64, period: Duration) -> impl Iterator<Item = (Rule, Ask)> {
+    let ways: [Ask; 2] = [
+        |limiter, key| limiter.allow(key).is_allowed(),
+        |limiter, key| limiter.allow_batch([key])[0].is_allowed(),
+    ];
+    each_algorithm(limit, period).into_iter().flat_map(move |rule| ways.map(|ask| (rule, ask)))
+}
+
 #[test]
 fn an_old_reading_that_arrives_late_earns_nothing() {
-    for rule in each_algorithm(1, secs(1)) {
+    for (rule, ask) in each_way(1, secs(1)) {
         at_every_step(|step| {
             let ((limiter, clock), key) = (hooked(rule), Hooked::key(0));
             clock.set(secs(10));
             limiter.charge(&key, 1);
             let (late, other) = stopped_at(
                 step,
-                || limiter.allow(&key).is_allowed(),
+                || ask(&limiter, &key),
                 || {
                     clock.set(secs(12));
                     limiter.allow(&key)
@@ -156,14 +172,14 @@ fn an_old_reading_that_arrives_late_earns_nothing() {
 
 #[test]
 fn an_old_reading_never_denies_what_the_rule_allows() {
-    for rule in each_algorithm(10, secs(10)) {
+    for (rule, ask) in each_way(10, secs(10)) {
         at_every_step(|step| {
             let ((limiter, clock), key) = (hooked(rule), Hooked::key(0));
             limiter.charge(&key, 9);
             clock.set(secs(10));
             let (late, other) = stopped_at(
                 step,
-                || limiter.allow(&key).is_allowed(),
+                || ask(&limiter, &key),
                 || {
                     // There is room for one at 10 s, and for both calls at 19 s.
                     clock.set(secs(19));
@@ -178,13 +194,13 @@ fn an_old_reading_never_denies_what_the_rule_allows() {
 
 #[test]
 fn a_stalled_caller_does_not_backdate_a_key_that_was_evicted_meanwhile() {
-    for rule in each_algorithm(1, secs(1)) {
+    for (rule, ask) in each_way(1, secs(1)) {
         at_every_step(|step| {
             let ((limiter, clock), key) = (hooked(rule), Hooked::key(0));
             limiter.charge(&key, 1);
             let (late, evicted) = stopped_at(
                 step,
-                || limiter.allow(&key).is_allowed(),
+                || ask(&limiter, &key),
                 || {
                     clock.set(secs(10));
                     limiter.evict_idle(Duration::ZERO)
