@@ -22,8 +22,19 @@ fn against_reset() {
 }
 
 #[test]
-fn against_a_stalled_caller_with_an_old_reading() {
+fn against_a_stalled_caller_on_a_known_key() {
     Model::limit(1).given(&[Allow(1)]).race(&[&[Allow(1)], &[Tick(2 * PERIOD), Evict]]);
+}
+
+/// The key is made, used up and evicted while the caller stalls, so its own cell must not be backdated.
+#[test]
+fn against_a_stalled_caller_with_an_old_reading() {
+    Model::limit(1).preemptions(1).race(&[&[Allow(1)], &[Allow(1), Tick(2 * PERIOD), Evict]]);
+}
+
+#[test]
+fn against_a_stalled_batch_with_an_old_reading() {
+    Model::limit(1).given(&[Allow(1)]).race(&[&[AllowBatch], &[Tick(2 * PERIOD), Evict]]);
 }
 
 #[test]
