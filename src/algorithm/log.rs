@@ -68,7 +68,7 @@ pub(crate) trait Slots: Copy {
 }
 
 #[derive(Clone, Copy)]
-struct NoSlots;
+pub(crate) struct NoSlots;
 
 impl Slots for NoSlots {
     fn count(&self) -> usize {
@@ -128,14 +128,25 @@ impl Log {
     pub(crate) fn read<S: Slots>(&self, word: u128, slots: S, now: u64) -> Live<'_, S> {
         let newest = Packed::of(word);
         let now = now.max(newest.time);
-        let mut log = Live { plan: self, slots, newest, now, entries: 0, base: newest.total };
+        let (entries, base) = (0, newest.total);
+        let mut log = Live { plan: self, slots, newest, oldest: newest, now, entries, base };
         let is_live = |entry: Packed| entry.time + self.period > now;
         if word != 0 && is_live(newest) {
             // One slot is left out: the newest entry may be being copied into it.
             let readable = 1 + newest.sequence.min(log.mask());
             let guess = 1 + (newest.sequence.wrapping_sub(slots.hint()) & log.mask());
-            log.entries = first_failing(readable, guess, |age| is_live(log.entry(age)));
-            log.base = if log.entries < readable { log.entry(log.entries).total } else { 0 };
+            // The search ends on the two entries at the border, so neither is loaded again.
+            let (mut oldest, mut base) = (newest, 0);
+            let entries = first_failing(readable, guess, |age| {
+                let entry = log.entry(age);
+                if is_live(entry) {
+                    oldest = entry
+                } else {
+                    base = entry.total
+                }
+                is_live(entry)
+            });
+            log = Live { oldest, entries, base, ..log };
         }
         log
     }
@@ -153,6 +164,8 @@ pub(crate) struct Live<'a, S> {
     plan: &'a Log,
     slots: S,
     newest: Packed,
+    /// Means nothing if there are no entries.
+    oldest: Packed,
     now: u64,
     entries: usize,
     /// The running total before the oldest live entry.
@@ -171,15 +184,15 @@ impl<S: Slots> Live<'_, S> {
         self.newest.sequence.wrapping_sub(age) & self.mask()
     }
 
-    /// Oldest first.
-    pub(crate) fn to_entries(self) -> Vec<Entry> {
+    /// The entries, oldest first, and the instant at which they are live.
+    pub(crate) fn to_entries(self) -> (Vec<Entry>, u64) {
         let mut before = self.base;
         let entries = (0..self.entries).rev().map(|age| {
             let entry = self.entry(age);
             let cost = entry.total_since(std::mem::replace(&mut before, entry.total));
             Entry { time: entry.time, cost }
         });
-        entries.collect()
+        (entries.collect(), self.now)
     }
 
     #[inline(always)]
@@ -234,8 +247,12 @@ impl<S: Slots> Meter for Live<'_, S> {
         if excess == 0 {
             return 0;
         }
-        let frees_enough = |age| self.entry(age).total_since(self.base) >= excess;
-        self.expires_in(self.entry(first_failing(self.entries, self.entries, frees_enough) - 1))
+        let frees_enough = |entry: Packed| entry.total_since(self.base) >= excess;
+        if frees_enough(self.oldest) {
+            return self.expires_in(self.oldest);
+        }
+        let newer = first_failing(self.entries, self.entries, |age| frees_enough(self.entry(age)));
+        self.expires_in(self.entry(newer - 1))
     }
 
     #[inline(always)]
@@ -255,7 +272,8 @@ impl<S: Slots> Meter for Live<'_, S> {
             next => (self.base, self.newest.total, next),
         };
         let newest = Packed { time: self.now, total: (total + cost) & TOTAL_MASK, sequence };
-        Self { newest, entries: self.entries + 1, base, ..self }
+        let oldest = if self.entries == 0 { newest } else { self.oldest };
+        Self { newest, oldest, entries: self.entries + 1, base, ..self }
     }
 
     /// Entries never change in place; see [`refund`].
@@ -272,7 +290,7 @@ impl<S: Slots> Meter for Live<'_, S> {
 /// The first of `1..end` for which `holds` fails, or `end`. It holds for 0 and up to some point.
 /// The search widens from `guess`, so a good guess costs two probes.
 #[inline(always)]
-fn first_failing(end: usize, guess: usize, holds: impl Fn(usize) -> bool) -> usize {
+fn first_failing(end: usize, guess: usize, mut holds: impl FnMut(usize) -> bool) -> usize {
     let (mut good, mut bad) = (0, end);
     let (mut probe, mut stride) = (guess.min(end.saturating_sub(1)), 1);
     while good + 1 < bad {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::sync::pause;
 
-const SHORTEST: Duration = Duration::from_nanos(100);
-const LONGEST: Duration = Duration::from_nanos(6_400);
+const SHORTEST: Duration = Duration::from_nanos(125);
+const LONGEST: Duration = Duration::from_micros(8);
 /// A loss within this many pauses of the last one doubles the pause. A later one starts over.
 const SOON: u32 = 16;
 

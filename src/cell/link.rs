@@ -5,7 +5,7 @@
 //! | 0     | birth       | address of the era, over 64    |
 //! | 1     | address of a boxed [`Own`]                  ||
 //!
-//! Logs, blocked keys and eras whose address does not fit in 48 bits take the second form.
+//! Blocked keys, and eras whose address does not fit in 48 bits, take the second form.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
@@ -13,8 +13,6 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::era::Era;
-use super::ring::Log;
-use crate::algorithm::Plan;
 
 const OWN: u64 = 1;
 const BIRTH_BITS: u32 = 21;
@@ -38,7 +36,6 @@ pub(super) struct Own {
     pub(super) era: Arc<Era>,
     pub(super) birth: Birth,
     pub(super) blocked_until: u64,
-    pub(super) log: Log,
 }
 
 pub(super) enum Linked<'a> {
@@ -53,9 +50,7 @@ impl Link {
     #[inline]
     pub(super) fn new(own: Own) -> Self {
         let address = Arc::as_ptr(&own.era).addr() as u64 >> ALIGNMENT_BITS;
-        let packs = address.leading_zeros() >= ADDRESS_SHIFT
-            && own.blocked_until == 0
-            && !matches!(own.era.plan, Plan::Log(_));
+        let packs = address.leading_zeros() >= ADDRESS_SHIFT && own.blocked_until == 0;
         let bits = if packs {
             Arc::into_raw(own.era).expose_provenance();
             address << ADDRESS_SHIFT | u64::from(own.birth.0) << 1
@@ -76,6 +71,11 @@ impl Link {
                 Linked::Own(&*self.own_pointer())
             }
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(&self) -> u64 {
+        self.0
     }
 
     #[inline(always)]

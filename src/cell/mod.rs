@@ -8,6 +8,7 @@ mod backoff;
 mod era;
 mod home;
 mod link;
+mod log;
 mod ring;
 mod word;
 
@@ -19,12 +20,13 @@ pub(crate) use link::Birth;
 pub(crate) use ring::collect_garbage;
 
 use self::link::{Link, Linked, Own};
-use self::ring::Log;
+use self::log::Log;
+use self::ring::Ring;
 use self::word::{Frozen, Step};
 use crate::algorithm::{History, Kinship, Layout, Mark, Meter, Op, Plan, Request, judge};
 use crate::clock::{LATEST_TIME, Now, Source};
 use crate::decision::Decision;
-use crate::sync::AtomicU128;
+use crate::sync::{AtomicU128, Ordering};
 
 /// A key with its state. The fields are flat so that a `u64` key makes it 32 bytes.
 pub(crate) struct Node<T> {
@@ -37,20 +39,37 @@ impl<T> Node<T> {
     #[inline]
     pub(crate) fn new(key: T, state: State) -> Self {
         let State { era, birth, blocked_until, history } = state;
-        let (word, log) = match history {
-            History::Word(word) => (word, Log::empty()),
-            History::Log { entries, as_of } => (0, Log::holding(entries, as_of)),
+        let word = match history {
+            History::Word(word) => word,
+            History::Log { entries, as_of } => Ring::new(entries, as_of).into_word(),
         };
         Self {
             word: AtomicU128::new(word),
-            link: Link::new(Own { era, birth, blocked_until, log }),
+            link: Link::new(Own { era, birth, blocked_until }),
             key,
+        }
+    }
+
+    /// Brings the node into the cache. In a loop that does nothing else, the misses overlap.
+    #[inline(always)]
+    pub(crate) fn touch(&self) {
+        if !cfg!(keypace_loom) {
+            std::hint::black_box((self.word.load(Ordering::Relaxed), self.link.bits()));
         }
     }
 
     #[inline(always)]
     pub(crate) fn cell(&self) -> Cell<'_> {
         Cell { word: &self.word, link: &self.link }
+    }
+}
+
+impl<T> Drop for Node<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.cell().log().is_some() {
+            ring::release(&mut self.word);
+        }
     }
 }
 
@@ -119,8 +138,8 @@ impl Verdict {
     }
 }
 
-/// The result of a function that is not inlined. Without a type of its own, it would share its memory
-/// with the inlined path's result, and every figure would be worked out whether it is read or not.
+/// A value that goes to or from a function that is not inlined. Without a type of its own, it would
+/// share its memory with the inlined path's, and every figure would be worked out, read or not.
 pub(crate) struct Apart<T>(pub(crate) T);
 
 /// The parts of a cell that calls cannot change.
@@ -249,23 +268,28 @@ impl<'a> Cell<'a> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Option<Verdict> {
-        let Linked::Shared(era, birth) = self.link.get() else {
-            let Apart(verdict) = self.try_own(request.op, request.cost, now, ruling, clock);
-            return verdict;
-        };
-        let plain = Plain { word: self.word, era, birth, request, ruling };
-        // Read here, the clock overlaps the cache misses of the lookup.
-        match &era.plan {
-            Plan::Bucket(plan) => plain.try_once(plan, Some(clock.read_unless(now)), clock),
-            Plan::Fixed(plan) => plain.try_once(plan, Some(clock.read_unless(now)), clock),
-            // It would have to read the clock again before it denied, so it reads it last.
-            Plan::Counter(plan) => plain.try_once(plan, now, clock),
-            Plan::Log(_) => None,
+        if let Linked::Shared(era, birth) = self.link.get() {
+            let plain = Plain { word: self.word, era, birth, request, ruling };
+            match &era.plan {
+                // Read here, the clock overlaps the cache misses of the lookup.
+                Plan::Bucket(plan) => {
+                    return plain.try_once(plan, Some(clock.read_unless(now)), clock);
+                }
+                Plan::Fixed(plan) => {
+                    return plain.try_once(plan, Some(clock.read_unless(now)), clock);
+                }
+                // It would have to read the clock again before it denied, so it reads it last.
+                Plan::Counter(plan) => return plain.try_once(plan, now, clock),
+                Plan::Log(_) => {}
+            }
         }
+        let Apart(verdict) = self.try_other(request.op, request.cost, now, ruling, clock);
+        verdict
     }
 
+    /// The short way for a log or a blocked key.
     #[inline(never)]
-    fn try_own(
+    fn try_other(
         self,
         op: Op,
         cost: u64,
@@ -273,16 +297,18 @@ impl<'a> Cell<'a> {
         ruling: Ruling<'_>,
         clock: &impl Source,
     ) -> Apart<Option<Verdict>> {
-        let call = Call::new(op, cost, clock.read_unless(now));
-        Apart(match (self.log(), op) {
-            // The common case gets a copy of its own, with the other operations folded away.
-            (Some((log, plan)), Op::Take) if !ruling.outdates(self.era()) => {
-                let call = Call::new(Op::Take, cost, call.now);
-                log.apply(self.word, plan, self.terms(), call, || self.read_again(ruling, clock))
-                    .ok()
+        // The common case gets a copy of its own, with the other operations and blocks folded away.
+        if let (Op::Take, Linked::Shared(era, birth), Some(log)) = (op, self.link.get(), self.log())
+        {
+            let guard = &ring::pin();
+            let call = Call::new(Op::Take, cost, clock.read_unless(now));
+            if ruling.outdates(era) {
+                return Apart(None);
             }
-            _ => self.apply(call, ruling, clock),
-        })
+            let terms = Terms { birth, blocked_until: 0 };
+            return Apart(log.apply(terms, call, || self.read_again(ruling, clock), guard).ok());
+        }
+        Apart(self.apply(Call::new(op, cost, clock.read_unless(now)), ruling, clock))
     }
 
     /// Carries out `call`. `None` if the cell is frozen or under a rule that no longer holds.
@@ -300,7 +326,9 @@ impl<'a> Cell<'a> {
             Plan::Bucket(plan) => self.update(plan, terms, call, read_again),
             Plan::Fixed(plan) => self.update(plan, terms, call, read_again),
             Plan::Counter(plan) => self.update(plan, terms, call, read_again),
-            Plan::Log(plan) => self.log()?.0.apply(self.word, plan, terms, call, read_again),
+            Plan::Log(plan) => {
+                Log { word: self.word, plan }.apply(terms, call, read_again, &ring::pin())
+            }
         }
         .ok()
     }
@@ -343,10 +371,11 @@ impl<'a> Cell<'a> {
     }
 
     #[inline(always)]
-    fn log(self) -> Option<(&'a Log, &'a crate::algorithm::log::Log)> {
-        match (self.link.get(), &self.era().plan) {
-            (Linked::Own(own), Plan::Log(plan)) => Some((&own.log, plan)),
-            _ => None,
+    fn log(self) -> Option<Log<'a>> {
+        if let Plan::Log(plan) = &self.era().plan {
+            Some(Log { word: self.word, plan })
+        } else {
+            None
         }
     }
 
@@ -354,7 +383,7 @@ impl<'a> Cell<'a> {
     pub(crate) fn freeze(self) -> State {
         let Terms { birth, blocked_until } = self.terms();
         let history = match self.log() {
-            Some((log, plan)) => log.seal(self.word, plan),
+            Some(log) => log.freeze(),
             None => History::Word(word::freeze(self.word)),
         };
         State { era: self.link.share_era(), birth, blocked_until, history }
@@ -364,28 +393,27 @@ impl<'a> Cell<'a> {
     #[inline]
     pub(crate) fn retire_if_idle(self, cutoff: Option<u64>) -> Idleness {
         let (plan, blocked_until) = (&self.era().plan, self.terms().blocked_until);
-        let retire = |word: &AtomicU128| {
-            let step = |seen| match plan.rested_at(seen).max(blocked_until) {
-                rested_at if Some(rested_at) <= cutoff => {
-                    Step::Swap(word::frozen(seen), Idleness::Retired)
-                }
-                rested_at => Step::Keep(Idleness::RestedAt(rested_at)),
-            };
-            // Whoever froze it first is dealing with it.
-            word::update(word, step).unwrap_or(Idleness::RestedAt(LATEST_TIME))
+        let judge = |seen| match plan.rested_at(seen).max(blocked_until) {
+            rested_at if Some(rested_at) <= cutoff => {
+                Step::Swap(word::frozen(seen), Idleness::Retired)
+            }
+            rested_at => Step::Keep(Idleness::RestedAt(rested_at)),
         };
-        match self.log() {
-            Some((log, _)) => log.seal_if_retired(self.word, retire),
-            None => retire(self.word),
-        }
+        let idleness = match self.log() {
+            Some(log) => log.retire(judge),
+            None => word::update(self.word, judge).ok(),
+        };
+        // Whoever came first is dealing with it.
+        idleness.unwrap_or(Idleness::RestedAt(LATEST_TIME))
     }
 
     /// The bytes that this cell owns outside its node.
     pub(crate) fn heap_bytes(self) -> usize {
-        match self.link.get() {
+        let own = match self.link.get() {
             Linked::Shared(..) => 0,
-            Linked::Own(own) => allocation(size_of::<Own>()) + own.log.heap_bytes(self.word),
-        }
+            Linked::Own(_) => allocation(size_of::<Own>()),
+        };
+        own + self.log().map_or(0, Log::heap_bytes)
     }
 }
 

@@ -40,24 +40,35 @@ pub(super) fn try_update<T>(
     word: &AtomicU128,
     step: impl FnOnce(u128) -> Step<T>,
 ) -> Result<Option<T>, Frozen> {
-    // Acquire pairs with the Release below. It brings the ring slots that were filled before
-    // the word was written, and makes any later clock reading at least as new as the writer's.
+    let seen = load(word)?;
+    Ok(carry_out(word, seen, step(seen)))
+}
+
+#[inline(always)]
+pub(super) fn load(word: &AtomicU128) -> Result<u128, Frozen> {
+    // Acquire pairs with the Release in `swap`. It brings the ring and the slots that were filled
+    // before the word was written, and makes any later clock reading at least as new as the writer's.
     let seen = word.load(Ordering::Acquire);
-    if seen & FROZEN != 0 {
-        return Err(Frozen);
-    }
-    Ok(match step(seen) {
+    if seen & FROZEN == 0 { Ok(seen) } else { Err(Frozen) }
+}
+
+/// The step's result, unless the word must be loaded again.
+#[inline(always)]
+pub(super) fn carry_out<T>(word: &AtomicU128, seen: u128, step: Step<T>) -> Option<T> {
+    match step {
         Step::Keep(result) => Some(result),
-        Step::Swap(next, result) => {
-            if word.compare_exchange(seen, next, Ordering::Release, Ordering::Relaxed).is_ok() {
-                Some(result)
-            } else {
-                step_aside();
-                None
-            }
+        Step::Swap(next, result) if swap(word, seen, next) => Some(result),
+        Step::Swap(..) => {
+            step_aside();
+            None
         }
         Step::Retry => None,
-    })
+    }
+}
+
+#[inline(always)]
+pub(super) fn swap(word: &AtomicU128, seen: u128, next: u128) -> bool {
+    word.compare_exchange(seen, next, Ordering::Release, Ordering::Relaxed).is_ok()
 }
 
 /// Whether the word has not moved on from `seen`.

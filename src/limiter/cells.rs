@@ -5,7 +5,7 @@ use crate::cell::{self, Apart, Birth, Call, NoRoom, Ruling, Verdict};
 use crate::clock::{Now, Source};
 use crate::key::{Capped, CappedRef, Digester, Form, Key, KeyHasher, Lookup, PlainRef, Text};
 use crate::rule::Rule;
-use crate::table::{Overflow, Place, Sizing, Solo, Table, Upkeep};
+use crate::table::{Overflow, Pin, Place, Sizing, Solo, Table, Upkeep};
 
 /// Where a cost went, so that it can be refunded there and nowhere else.
 #[derive(Clone, Copy)]
@@ -213,6 +213,17 @@ impl<K: Key, S: KeyHasher> Cells<K, S> {
             });
         if let (Err(NoRoom), Some(overflow)) = (result, &self.overflow) {
             overflow.block(key, ruling, now, span);
+        }
+    }
+
+    /// See [`Table::pin`].
+    #[inline(always)]
+    pub(crate) fn pin(&self) -> Option<Pin<'_>> {
+        match &self.tables {
+            Tables::Unit(_) => None,
+            Tables::Plain(table) => Some(table.pin()),
+            Tables::Text(table) => Some(table.pin()),
+            Tables::Capped(table) => Some(table.pin()),
         }
     }
 

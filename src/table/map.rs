@@ -78,6 +78,10 @@ impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
         matches!(self.0.remove_if(&probe, |entry, ()| ptr::eq(&entry.0, old), guard), Ok(Some(_)))
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn nodes<'g>(&self, guard: &'g Guard<'_>) -> impl Iterator<Item = &'g Node<T>>
     where
         T: 'g,

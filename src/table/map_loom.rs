@@ -76,6 +76,10 @@ impl<T: Hash + Eq + Send + 'static, S: BuildHasher> Map<T, S> {
         self.swap(hash, self.index_of(old), EMPTY)
     }
 
+    pub(super) fn len(&self) -> usize {
+        KEYS
+    }
+
     pub(super) fn nodes<'g>(&'g self, _guard: &'g Guard<'_>) -> impl Iterator<Item = &'g Node<T>> {
         self.slots.iter().filter_map(|slot| self.node_in(slot))
     }

@@ -11,6 +11,7 @@ use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 
 use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
 
 pub use overflow::WhenFull;
 pub(crate) use overflow::{Coarsen, Overflow, Place};
@@ -33,7 +34,7 @@ const MAX_SHARDS: usize = if cfg!(keypace_loom) { 1 } else { 512 };
 /// papaya rebuilds for ever once more keys have one hash than it is willing to probe, about 25.
 const MAX_ALIKE: usize = 16;
 /// Lookups that a batch starts before it decides any, so that their cache misses overlap.
-const OVERLAP: usize = 16;
+const OVERLAP: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
@@ -57,6 +58,10 @@ pub(crate) struct Table<T, S> {
     /// Whether the keys have ever neared the cap. Until then a miss need not read their count, which
     /// every insert on every core writes.
     crowded: AtomicBool,
+}
+
+pub(crate) struct Pin<'a> {
+    _guard: Guard<'a>,
 }
 
 /// Relaxed throughout: nothing is published through them.
@@ -116,23 +121,33 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         mut each: impl FnMut(I, Option<Cell<'_>>),
     ) {
         let guard = self.domain.pin();
-        let Some(first) = items.next() else { return };
-        let (mut run, mut count) = ([(first, None); OVERLAP], 1);
+        let mut run = SmallVec::<[_; OVERLAP]>::new();
         loop {
-            for (place, item) in run[count..].iter_mut().zip(&mut items) {
-                place.0 = item;
-                count += 1;
+            // Three short loops, in which a wrong guess of the CPU's holds up few other misses.
+            for item in items.by_ref().take(OVERLAP) {
+                let key = key_of(item);
+                let guess = self.slot(&key, &guard).guess();
+                run.push((item, key, guess));
             }
-            for (item, found) in &mut run[..count] {
-                *found = self.slot(&key_of(*item), &guard).find();
+            run.iter().filter_map(|(.., guess)| *guess).for_each(Node::touch);
+            for (item, key, guess) in &run {
+                let found = match guess {
+                    Some(node) if !key.matches(&node.key) => self.slot(key, &guard).find(),
+                    _ => *guess,
+                };
+                each(*item, found.map(Node::cell));
             }
-            for &(item, found) in &run[..count] {
-                each(item, found.map(Node::cell));
-            }
-            if std::mem::take(&mut count) < OVERLAP {
+            if run.len() < OVERLAP {
                 return;
             }
+            run.clear();
         }
+    }
+
+    /// While this lives, calls on this thread do not pay for a pin of their own.
+    #[inline(always)]
+    pub(crate) fn pin(&self) -> Pin<'_> {
+        Pin { _guard: self.domain.pin() }
     }
 
     pub(crate) fn reset<Q: Lookup<T, Via> + ?Sized, Via>(&self, key: &Q) {
@@ -217,6 +232,12 @@ impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via>
     #[inline(always)]
     fn map(&self) -> Option<&'a Map<T, S>> {
         self.table.shards.get(self.shard())?.0.get()
+    }
+
+    /// The first node that the hash leads to, which is not read. Nearly always it is the key's.
+    #[inline(always)]
+    fn guess(&self) -> Option<&'a Node<T>> {
+        self.map()?.get(self.hash, |_| true, self.guard)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Eviction and growth, one shard at a time, on the calls that miss.
 //!
-//! A miss sweeps its own shard when enough misses have come to fill the shard's map, or when half of
+//! A miss sweeps its own shard when enough misses have come to fill the shard's map, or when most of
 //! the keys that survived the last sweep could be idle. Each visit to a key is thus paid for by a miss,
 //! an eviction or a call on that key.
 
 use std::hash::BuildHasher;
 
 use super::map::{self, Guard};
-use super::{Slot, Table};
+use super::{MAX_SHARDS, Slot, Table};
 use crate::cell::{self, Home, Idleness, Node, Ruling, allocation};
 use crate::key::{Key, Whole};
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
@@ -32,7 +32,7 @@ pub(super) struct Schedule {
     survivors: AtomicU32,
     /// The misses that the map had room for after the last sweep.
     room: AtomicU32,
-    half_rested_at: AtomicU64,
+    enough_rested_at: AtomicU64,
 }
 
 impl Schedule {
@@ -52,14 +52,14 @@ impl Schedule {
         };
         let waited = misses.wrapping_sub(swept_at).cast_signed();
         let due = waited > patience.cast_signed()
-            || cutoff >= self.half_rested_at.load(Ordering::Relaxed);
+            || cutoff >= self.enough_rested_at.load(Ordering::Relaxed);
         let claimed = due
             && self
                 .swept_at
                 .compare_exchange(swept_at, misses, Ordering::Relaxed, Ordering::Relaxed)
                 .is_ok();
         if claimed {
-            self.half_rested_at.store(u64::MAX, Ordering::Relaxed);
+            self.enough_rested_at.store(u64::MAX, Ordering::Relaxed);
         }
         claimed
     }
@@ -67,9 +67,9 @@ impl Schedule {
     /// As `claim`, for a miss in another shard: only keys at rest make a sweep due.
     #[inline]
     fn claim_rested(&self, cutoff: u64) -> bool {
-        cutoff >= self.half_rested_at.load(Ordering::Relaxed)
+        cutoff >= self.enough_rested_at.load(Ordering::Relaxed)
             && self.survivors.load(Ordering::Relaxed) > 0
-            && self.half_rested_at.swap(u64::MAX, Ordering::Relaxed) <= cutoff
+            && self.enough_rested_at.swap(u64::MAX, Ordering::Relaxed) <= cutoff
     }
 }
 
@@ -155,16 +155,13 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
     ) -> usize {
         let map = self.shards[shard].0.get();
         let mut evicted = 0;
-        // Collected first: with no CAS between them, the cache misses on the nodes overlap.
-        let nodes: Vec<_> = map
-            .iter()
-            .flat_map(|map| map.nodes(guard))
-            .map(|node| (node, node.cell().era()))
-            .collect();
+        let mut nodes = Vec::with_capacity(map.map_or(0, |map| map.len()));
+        nodes.extend(map.iter().flat_map(|map| map.nodes(guard)));
+        nodes.iter().for_each(|node| node.touch());
         let mut rested = Vec::with_capacity(nodes.len());
-        for (mut node, era) in nodes {
+        for mut node in nodes {
             // Under a given rule, other cells may rightly have other rules.
-            if matches!(ruling, Ruling::Latest(_)) && ruling.outdates(era) {
+            if matches!(ruling, Ruling::Latest(_)) && ruling.outdates(node.cell().era()) {
                 let slot: Slot<'_, '_, T, S, T, Whole> = self.slot(&node.key, guard);
                 cell::renew(&slot, &node, ruling, None, |state| state);
                 let Some(successor) =
@@ -194,14 +191,16 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
             }
             map::flush(guard);
         }
-        let half_rested_at =
-            if survivors == 0 { now } else { *rested.select_nth_unstable((survivors - 1) / 2).1 };
+        // From a half to seven eighths, by shard: with one share for all, sweeps would come in waves.
+        let share = survivors.saturating_sub(1) * (MAX_SHARDS + shard * 3 / 4) / (2 * MAX_SHARDS);
+        let enough_rested_at =
+            if survivors == 0 { now } else { *rested.select_nth_unstable(share).1 };
         let schedule = &self.schedules[shard];
         let small = |count: usize| count.min(i32::MAX as usize) as u32;
         schedule.survivors.store(small(survivors), Ordering::Relaxed);
         schedule.room.store(small(room - survivors), Ordering::Relaxed);
         // A floor of 1 keeps a clock at zero from making every miss a sweep.
-        schedule.half_rested_at.store(half_rested_at.max(1), Ordering::Relaxed);
+        schedule.enough_rested_at.store(enough_rested_at.max(1), Ordering::Relaxed);
         evicted
     }
 }
