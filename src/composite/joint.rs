@@ -7,6 +7,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use crate::cell::Apart;
 use crate::clock::Moment;
 use crate::decision::Decision;
 use crate::limiter::{Attempt, Mode, Rank, Receipt, Undo};
@@ -33,7 +34,8 @@ pub(crate) fn decide(
     note: impl FnMut(usize, Decision),
 ) -> Decision {
     if (1..parts.count()).any(|part| parts.rank(part - 1) > parts.rank(part)) {
-        return decide_by_rank(parts, mode, kept, note);
+        let Apart(decision) = decide_by_rank(parts, mode, kept, note);
+        return decision;
     }
     decide_in_order(parts, |step| step, mode, kept, note)
 }
@@ -44,11 +46,11 @@ fn decide_by_rank(
     mode: Mode,
     kept: Option<&mut Taken>,
     note: impl FnMut(usize, Decision),
-) -> Decision {
+) -> Apart<Decision> {
     let mut order: SmallVec<[_; 8]> =
         (0..parts.count()).map(|part| (parts.rank(part), part)).collect();
     order.sort_unstable();
-    decide_in_order(parts, |step| order[step].1, mode, kept, note)
+    Apart(decide_in_order(parts, |step| order[step].1, mode, kept, note))
 }
 
 #[inline(always)]
@@ -66,7 +68,7 @@ fn decide_in_order(
         for part in (1..count).map(part_at) {
             let decision = parts.attempt(part, parts.cost(part), Mode::Peek, moment).decision;
             if !decision.is_allowed() {
-                return refuse(parts, part, decision, moment, &mut note);
+                return refuse(parts, part, Apart(decision), moment, &mut note).0;
             }
         }
     }
@@ -80,7 +82,7 @@ fn decide_in_order(
             if !taken.is_empty() {
                 give_back(parts, taken);
             }
-            return refuse(parts, part, decision, moment, &mut note);
+            return refuse(parts, part, Apart(decision), moment, &mut note).0;
         }
         note(part, decision);
         joint = joint.and(part, decision);
@@ -111,10 +113,10 @@ pub(crate) fn give_back(parts: &impl Parts, taken: Taken) {
 fn refuse(
     parts: &impl Parts,
     refuser: usize,
-    denial: Decision,
+    Apart(denial): Apart<Decision>,
     moment: &mut Moment,
     note: &mut impl FnMut(usize, Decision),
-) -> Decision {
+) -> Apart<Decision> {
     let mut joint = Decision::UNLIMITED;
     for part in 0..parts.count() {
         let mut peek = |cost| parts.attempt(part, cost, Mode::Peek, moment).decision;
@@ -127,7 +129,7 @@ fn refuse(
         note(part, decision);
         joint = joint.and(part, decision);
     }
-    joint
+    Apart(joint)
 }
 
 /// A joint decision, with each limit's own figures.

@@ -128,15 +128,11 @@ impl RuleTable {
     #[inline(never)]
     fn apply_readings<'a>(
         &'a self,
-        as_is: Option<usize>,
-        request: &RequestContext<'_>,
+        routes: [Option<usize>; 3],
         caller: &Caller<'_>,
         selection: &mut Selection<'a>,
     ) -> u64 {
-        let others =
-            self.patterns.reread(as_is, request.endpoint().unwrap_or_default(), request.method());
-        let routes = [as_is].into_iter().chain(others.into_iter().filter(|&route| route != as_is));
-        routes.fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
+        routes.into_iter().fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
     }
 
     #[inline(always)]
@@ -185,7 +181,7 @@ impl RuleResolver for RuleTable {
         };
         let cost = match found {
             Found::Plain(route) => self.apply(route, &caller, selection),
-            Found::Ambiguous(as_is) => self.apply_readings(as_is, request, &caller, selection),
+            Found::Ambiguous(routes) => self.apply_readings(routes, &caller, selection),
         };
         selection.set_default_cost(cost);
     }

@@ -15,12 +15,6 @@ impl Path {
         trimmed.finish()
     }
 
-    /// Whether [`trimmed`](Self::trimmed) would give `path` itself.
-    pub(super) fn is_trim(path: &str) -> bool {
-        let changes = |pair: &[u8]| matches!(pair, b"//" | [_, b'?' | b'#']);
-        path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(changes)
-    }
-
     /// `path` as the most forgiving server reads it: also decoded, in lower case, and without dot
     /// segments or `;` parameters.
     pub(super) fn folded(path: &str) -> Self {
@@ -35,6 +29,13 @@ impl Path {
             }
         }
         folded.finish()
+    }
+
+    /// [`folded`](Self::folded), for a path whose only oddity is its capitals.
+    pub(super) fn lowered(path: &str) -> Self {
+        let mut lowered = Self(SmallVec::from_slice(path.as_bytes()));
+        lowered.0.make_ascii_lowercase();
+        lowered
     }
 
     pub(super) fn text(&self) -> std::borrow::Cow<'_, str> {
@@ -68,8 +69,9 @@ fn without_query(path: &str) -> &str {
 #[derive(Clone, Copy)]
 pub(super) struct Outline {
     pub(super) segments: usize,
-    /// Every reading leaves the path as it is.
-    pub(super) is_plain: bool,
+    pub(super) has_capitals: bool,
+    /// Every reading leaves the path as it is, but for its capitals.
+    pub(super) is_regular: bool,
 }
 
 /// For each byte: whether a reading may change it, or whether it may do so after a slash.
@@ -78,7 +80,8 @@ const CLASSES: [u8; 256] = {
     let mut byte = 0;
     while byte < classes.len() {
         classes[byte] = match byte as u8 {
-            b'A'..=b'Z' | b'%' | b';' | b'\\' | b'?' | b'#' => CHANGES,
+            b'A'..=b'Z' => CAPITAL,
+            b'%' | b';' | b'\\' | b'?' | b'#' => CHANGES,
             b'/' => SLASH | CHANGES_AFTER_SLASH,
             b'.' => CHANGES_AFTER_SLASH,
             _ => 0,
@@ -90,6 +93,7 @@ const CLASSES: [u8; 256] = {
 const SLASH: u8 = 1;
 const CHANGES_AFTER_SLASH: u8 = SLASH << 1;
 const CHANGES: u8 = 4;
+const CAPITAL: u8 = 8;
 
 impl Outline {
     #[inline]
@@ -97,11 +101,12 @@ impl Outline {
         let (mut segments, mut changes, mut previous) = (0, 0, 0);
         for &byte in path.as_bytes() {
             let class = CLASSES[usize::from(byte)];
-            changes |= class & (CHANGES | previous << 1);
+            changes |= class & (CHANGES | CAPITAL | previous << 1);
             previous = class & SLASH;
             segments += usize::from(previous);
         }
-        let is_plain = changes == 0 && path.starts_with('/') && (previous == 0 || path.len() == 1);
-        Self { segments, is_plain }
+        let ends_well = path.starts_with('/') && (previous == 0 || path.len() == 1);
+        let is_regular = changes & !CAPITAL == 0 && ends_well;
+        Self { segments, has_capitals: changes & CAPITAL != 0, is_regular }
     }
 }

@@ -124,8 +124,9 @@ impl Matcher {
 
     fn find(&self, path: &Path, method: Option<&str>) -> Option<usize> {
         let path = path.text();
-        self.literal(&path, method)
-            .or_else(|| self.patterned(&path, Outline::of(&path).segments, method))
+        self.literal(&path, method).or_else(|| {
+            self.patterned(&path, path.bytes().filter(|&byte| byte == b'/').count(), method)
+        })
     }
 }
 
@@ -186,12 +187,11 @@ pub(super) struct Routes {
     folded: Option<Matcher>,
 }
 
-/// The route of a path as it is spelled, if any.
 pub(super) enum Found {
-    /// Every reading comes to the same.
+    /// Every reading comes to this route, or to none.
     Plain(Option<usize>),
-    /// [`Routes::reread`] may come to others.
-    Ambiguous(Option<usize>),
+    /// The routes of the path as it is spelled, trimmed and folded.
+    Ambiguous([Option<usize>; 3]),
 }
 
 impl Routes {
@@ -208,26 +208,28 @@ impl Routes {
     fn find_patterned(&self, path: &str, method: Option<&str>) -> Found {
         let outline = Outline::of(path);
         let as_is = self.written.patterned(path, outline.segments, method);
-        if outline.is_plain && self.folded.is_none() {
-            Found::Plain(as_is)
-        } else {
-            Found::Ambiguous(as_is)
+        if outline.is_regular && !outline.has_capitals && self.folded.is_none() {
+            return Found::Plain(as_is);
+        }
+        match self.reread(as_is, path, outline, method) {
+            [trimmed, folded] if trimmed == as_is && folded == as_is => Found::Plain(as_is),
+            [trimmed, folded] => Found::Ambiguous([as_is, trimmed, folded]),
         }
     }
 
     /// The routes of the trimmed and the folded path.
-    pub(super) fn reread(
+    #[inline(never)]
+    fn reread(
         &self,
         as_is: Option<usize>,
         path: &str,
+        outline: Outline,
         method: Option<&str>,
     ) -> [Option<usize>; 2] {
-        let trimmed = if Path::is_trim(path) {
-            as_is
-        } else {
-            self.written.find(&Path::trimmed(path), method)
-        };
         let folded = self.folded.as_ref().unwrap_or(&self.written);
-        [trimmed, folded.find(&Path::folded(path), method)]
+        if outline.is_regular {
+            return [as_is, folded.find(&Path::lowered(path), method)];
+        }
+        [self.written.find(&Path::trimmed(path), method), folded.find(&Path::folded(path), method)]
     }
 }

@@ -33,7 +33,7 @@ impl CellKey {
                 };
                 (Kind::Address, text)
             }
-            parts => (Kind::Digest, digest(parts, digester)),
+            parts => (Kind::Digest, Text::new(digest(parts, digester).as_flattened(), digester)),
         };
         Self { text, name: name ^ kind as u64 }
     }
@@ -41,7 +41,6 @@ impl CellKey {
 
 /// What the derived `Hash` feeds is prefix-free, so parts cannot run together.
 #[inline(never)]
-fn digest(key: StoreKey<'_>, digester: &Digester) -> Text {
-    let [low, high] = digester.of(&key);
-    Text::new(&(u128::from(high) << 64 | u128::from(low)).to_le_bytes(), digester)
+fn digest(key: StoreKey<'_>, digester: &Digester) -> [[u8; 8]; 2] {
+    digester.of(&key).map(u64::to_le_bytes)
 }

@@ -111,6 +111,7 @@ impl<C: Clock> MemoryStore<C> {
         self.cells.refund(key, cost, receipt, Ruling::Kept(era), &self.timer);
     }
 
+    #[inline(never)]
     fn answer(&self, claims: &[Claim<'_>], mode: Mode, kept: Option<&mut Taken>) -> Answer {
         let mut own: SmallVec<_> = smallvec![Decision::UNLIMITED; claims.len()];
         Answer::of(self.decide(claims, mode, kept, &mut own), own)

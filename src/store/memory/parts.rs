@@ -22,6 +22,7 @@ pub(super) type Keys = SmallVec<[CellKey; 8]>;
 
 impl<C: Clock> MemoryStore<C> {
     /// Decides `claims`, and leaves each one's decision in `own` and what it took in `kept`.
+    #[inline(always)]
     pub(crate) fn decide(
         &self,
         claims: &[Claim<'_>],
@@ -29,7 +30,7 @@ impl<C: Clock> MemoryStore<C> {
         mut kept: Option<&mut Taken>,
         own: &mut [Decision],
     ) -> Decision {
-        let mut keys = Keys::new();
+        let (_pin, mut keys) = (self.cells.pin(), Keys::new());
         let parts = ClaimParts::new(self, claims, &mut keys);
         let whole =
             joint::decide(&parts, mode, kept.as_deref_mut(), |part, decision| own[part] = decision);
