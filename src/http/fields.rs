@@ -1,5 +1,6 @@
 //! The response's header fields, after draft-ietf-httpapi-ratelimit-headers-11.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -28,26 +29,29 @@ const MAX_INTEGER: u64 = 999_999_999_999_999;
 
 /// What a response is to be told about its limits.
 #[derive(Default)]
-pub(super) struct Fields {
+pub(super) enum Fields {
+    #[default]
+    Nothing,
+    /// The common case is small, because it moves with the response's future.
+    One(State<'static>),
+    Written(Box<Written>),
+}
+
+pub(super) struct Written {
     /// `RateLimit-Policy` and `RateLimit`.
     lists: Option<(HeaderValue, HeaderValue)>,
-    /// Boxed, to keep every other response's future small.
-    legacy: Option<Box<[u64; 3]>>,
+    legacy: Option<[u64; 3]>,
 }
 
 impl Fields {
     #[inline(always)]
     pub(super) fn of_one(limit: &Limit, own: Decision, legacy: bool) -> Self {
         if !limit.is_advertised() {
-            return Self::default();
+            return Self::Nothing;
         }
-        let label = limit.label(label);
-        let state = State::new(label, own);
-        let mut states = Vec::with_capacity(state.length());
-        state.write(&mut states);
-        Self {
-            lists: HeaderValue::try_from(states).ok().map(|states| (label.item.clone(), states)),
-            legacy: legacy.then(|| legacy_figures(limit, own)),
+        match limit.label(label) {
+            Cow::Borrowed(pooled) if !legacy => Self::One(State::new(pooled, own)),
+            _ => Self::Written(Written::new(std::iter::once((limit, own)), legacy)),
         }
     }
 
@@ -59,43 +63,62 @@ impl Fields {
         let advertised = limits.filter(|(limit, _)| limit.is_advertised());
         let mut ahead = advertised.clone();
         match (ahead.next(), ahead.next()) {
-            (None, _) => return Self::default(),
-            (Some((limit, own)), None) => return Self::of_one(limit, own, legacy),
-            _ => {}
-        }
-        let labels = advertised.clone().map(|(limit, _)| limit.label(label).item.as_bytes());
-        let states = advertised.clone().map(|(limit, own)| State::new(limit.label(label), own));
-        let policies = list(labels, |item| item.len(), |item, list| list.extend_from_slice(item));
-        let urgency = |own: &Decision| (!own.is_allowed(), !own.remaining(), reset(*own));
-        let tightest = || advertised.clone().max_by_key(|(_, own)| urgency(own));
-        Self {
-            lists: policies.zip(list(states, State::length, State::write)),
-            legacy: legacy.then(tightest).flatten().map(|(limit, own)| legacy_figures(limit, own)),
+            (None, _) => Self::Nothing,
+            (Some((limit, own)), None) => Self::of_one(limit, own, legacy),
+            _ => Self::Written(Written::new(advertised, legacy)),
         }
     }
 
     #[inline(always)]
-    pub(super) fn write(&mut self, headers: &mut HeaderMap) {
-        // Appended, so that the lists of stacked layers join. A full map goes without.
-        if let Some((policies, states)) = self.lists.take() {
-            let _ = headers.try_append(RATE_LIMIT_POLICY, policies);
-            let _ = headers.try_append(RATE_LIMIT, states);
-        }
-        if let Some(figures) = &self.legacy {
-            write_legacy(figures, headers);
+    pub(super) fn write(self, headers: &mut HeaderMap) {
+        match self {
+            Self::Nothing => {}
+            Self::One(state) => {
+                let mut text = Vec::with_capacity(state.length());
+                state.write(&mut text);
+                if let Ok(text) = HeaderValue::try_from(text) {
+                    append_lists(state.label.item.clone(), text, headers);
+                }
+            }
+            Self::Written(written) => written.write(headers),
         }
     }
 }
 
-#[inline(never)]
-fn write_legacy(figures: &[u64; 3], headers: &mut HeaderMap) {
-    for (name, &figure) in LEGACY.into_iter().zip(figures) {
-        let _ = headers.try_insert(name, figure.into());
+impl Written {
+    #[inline(never)]
+    fn new<'a>(
+        limits: impl Iterator<Item = (&'a Limit, Decision)> + Clone,
+        legacy: bool,
+    ) -> Box<Self> {
+        let labels = limits.clone().map(|(limit, _)| limit.label(label).item.as_bytes());
+        let states = limits.clone().map(|(limit, own)| State::new(limit.label(label), own));
+        let policies = list(labels, |item| item.len(), |item, list| list.extend_from_slice(item));
+        let urgency = |own: &Decision| (!own.is_allowed(), !own.remaining(), reset(*own));
+        let tightest = legacy.then(|| limits.max_by_key(|(_, own)| urgency(own))).flatten();
+        Box::new(Self {
+            lists: policies.zip(list(states, State::length, State::write)),
+            legacy: tightest
+                .map(|(limit, own)| [limit.rule().limit(), own.remaining(), reset(own)]),
+        })
+    }
+
+    #[inline(never)]
+    fn write(self, headers: &mut HeaderMap) {
+        if let Some((policies, states)) = self.lists {
+            append_lists(policies, states, headers);
+        }
+        for (name, figure) in LEGACY.into_iter().zip(self.legacy.into_iter().flatten()) {
+            let _ = headers.try_insert(name, figure.into());
+        }
     }
 }
 
-fn legacy_figures(limit: &Limit, own: Decision) -> Box<[u64; 3]> {
-    Box::new([limit.rule().limit(), own.remaining(), reset(own)])
+/// Appended, so that the lists of stacked layers join. A full map goes without.
+#[inline(always)]
+fn append_lists(policies: HeaderValue, states: HeaderValue, headers: &mut HeaderMap) {
+    let _ = headers.try_append(RATE_LIMIT_POLICY, policies);
+    let _ = headers.try_append(RATE_LIMIT, states);
 }
 
 /// Whole seconds, rounded up, so that a client that obeys is never early.
@@ -124,7 +147,7 @@ fn quota(rule: Rule) -> (u64, Option<u64>) {
 /// A limit's item of `RateLimit-Policy`. A structured string (RFC 9651) holds only printable ASCII,
 /// so the name's other bytes, and `%`, are percent-encoded.
 #[cold]
-fn label(limit: &Limit) -> Label {
+fn label(limit: &Limit) -> Cow<'static, Label> {
     let mut item = vec![b'"'];
     for byte in limit.name().bytes() {
         match byte {
@@ -141,37 +164,36 @@ fn label(limit: &Limit) -> Label {
         Parameter::new(WINDOW, window).write(&mut item);
     }
     let item = item.try_into().expect("only printable ASCII was written");
-    Label { item: pool::intern(item), name_length }
+    pool::intern(Label { item, name_length })
 }
 
 /// A limit's item of `RateLimit`.
-struct State<'a> {
-    name: &'a [u8],
-    parameters: [Parameter; 2],
+pub(super) struct State<'a> {
+    label: &'a Label,
+    remaining: u64,
+    reset: u64,
 }
 
 impl<'a> State<'a> {
     #[inline(always)]
     fn new(label: &'a Label, own: Decision) -> Self {
-        Self {
-            name: &label.item.as_bytes()[..label.name_length],
-            parameters: [
-                Parameter::new(REMAINING, own.remaining()),
-                Parameter::new(RESET, reset(own)),
-            ],
-        }
+        Self { label, remaining: own.remaining(), reset: reset(own) }
+    }
+
+    #[inline(always)]
+    fn parameters(&self) -> [Parameter; 2] {
+        [Parameter::new(REMAINING, self.remaining), Parameter::new(RESET, self.reset)]
     }
 
     #[inline(always)]
     fn length(&self) -> usize {
-        self.name.len() + self.parameters[0].length() + self.parameters[1].length()
+        self.label.name_length + self.parameters().iter().map(Parameter::length).sum::<usize>()
     }
 
     #[inline(always)]
     fn write(&self, list: &mut Vec<u8>) {
-        list.extend_from_slice(self.name);
-        self.parameters[0].write(list);
-        self.parameters[1].write(list);
+        list.extend_from_slice(&self.label.item.as_bytes()[..self.label.name_length]);
+        self.parameters().iter().for_each(|parameter| parameter.write(list));
     }
 }
 
@@ -201,7 +223,7 @@ impl Parameter {
     }
 }
 
-/// Joins two or more items. The buffer is sized exactly, or a header value would allocate again.
+/// Joins the items. The buffer is sized exactly, or a header value would allocate again.
 #[inline]
 fn list<T>(
     items: impl Iterator<Item = T> + Clone,

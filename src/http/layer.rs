@@ -157,24 +157,16 @@ impl Options {
         headers: &'r HeaderMap,
         extensions: &'r Extensions,
     ) -> RequestContext<'r> {
-        let mut context = RequestContext::new()
-            .with_method(method.as_str())
-            .with_endpoint(peer::path(uri, extensions));
         let peer = match &self.find_peer {
             Some(find) => find(extensions),
             None => peer::address(extensions),
         };
-        if let Some(peer) = peer {
-            let proxies = self.proxies.as_ref();
-            context =
-                context.with_address(proxies.map_or(peer, |proxies| proxies.client(peer, headers)));
-        }
-        if let Some(key) =
-            self.key_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok())
-        {
-            context = context.with_key(key);
-        }
-        context
+        let address = match (peer, &self.proxies) {
+            (Some(peer), Some(proxies)) => Some(proxies.client(peer, headers)),
+            _ => peer,
+        };
+        let key = self.key_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
+        RequestContext::of_http(method.as_str(), peer::path(uri, extensions), address, key)
     }
 }
 

@@ -1,24 +1,29 @@
-//! Header values that are sent with every response, kept for good.
+//! The labels that are sent with every response, kept for good.
 //!
-//! Cloning any other value counts references, on a cache line that all threads would fight over.
+//! Any other has to be counted or copied for each response, and all threads would fight over the count.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use http::HeaderValue;
 
-/// The pool is never freed, so it stops growing here: about 256 KiB at most.
-const MAX_VALUES: usize = 1024;
+use crate::policy::Label;
+
+/// The pool is never freed, so it stops growing here: about 300 KiB at most.
+const MAX_LABELS: usize = 1024;
 const MAX_LENGTH: usize = 200;
 
-static POOL: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+static POOL: Mutex<BTreeMap<&str, &Label>> = Mutex::new(BTreeMap::new());
 
-/// `value`, in a form that is free to clone if the pool has it or has room.
-pub(super) fn intern(value: HeaderValue) -> HeaderValue {
-    let Ok(text) = value.to_str() else { return value };
+/// `label`, from the pool if that has it or has room.
+pub(super) fn intern(label: Label) -> Cow<'static, Label> {
+    let Ok(text) = label.item.to_str() else { return Cow::Owned(label) };
     let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-    if text.len() <= MAX_LENGTH && pool.len() < MAX_VALUES && !pool.contains(text) {
-        pool.insert(Box::leak(text.into()));
+    if text.len() <= MAX_LENGTH && pool.len() < MAX_LABELS && !pool.contains_key(text) {
+        let text = Box::leak(text.into());
+        let item = HeaderValue::from_static(text);
+        pool.insert(text, Box::leak(Box::new(Label { item, ..label })));
     }
-    pool.get(text).copied().map_or(value, HeaderValue::from_static)
+    pool.get(text).copied().map_or(Cow::Owned(label), Cow::Borrowed)
 }

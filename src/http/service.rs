@@ -4,7 +4,7 @@
 //! remote store, a queue's delay or an [`Admission`] needs a future that owns the request.
 
 use std::fmt;
-use std::mem::swap;
+use std::mem::{swap, take};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -202,7 +202,7 @@ async fn hold<Inner, S: KeyStore, R: Respond<Body>, RequestBody, Body: Default>(
 where
     Inner: Service<Request<RequestBody>, Response = Response<Body>>,
 {
-    let (mut fields, admission) = match layer.admit(held).await {
+    let (fields, admission) = match layer.admit(held).await {
         Ok(admitted) => admitted,
         Err(refusal) => {
             let (protocol, legacy) = (Protocol::of(&request), layer.options.legacy_headers);
@@ -242,7 +242,7 @@ impl<F: Future<Output = Result<Response<Body>, E>>, Body, E> Future for Response
             StateRef::Direct { inner, fields } => {
                 let mut poll = inner.poll(cx);
                 if let Poll::Ready(Ok(response)) = &mut poll {
-                    fields.write(response.headers_mut());
+                    take(fields).write(response.headers_mut());
                 }
                 poll
             }

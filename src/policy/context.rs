@@ -107,6 +107,26 @@ impl<'a> RequestContext<'a> {
         self.cost
     }
 
+    /// In one step, which spares the copies that a chain of `with_` calls makes.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn of_http(
+        method: &'a str,
+        endpoint: &'a str,
+        address: Option<IpAddr>,
+        key: Option<&'a str>,
+    ) -> Self {
+        let key = key.filter(|key| !key.is_empty()).map(Cow::Borrowed);
+        Self {
+            key,
+            tier: None,
+            endpoint: Some(endpoint),
+            method: Some(method),
+            address,
+            cost: None,
+        }
+    }
+
     /// The parts that keys and costs are made from, free of the request.
     pub(super) fn detached(&self) -> RequestContext<'static> {
         let key = self.key().map(|key| Cow::Owned(key.to_owned()));

@@ -74,7 +74,7 @@ struct Settings {
     headers: bool,
     counters: Counters,
     #[cfg(feature = "tower")]
-    label: std::sync::OnceLock<Label>,
+    label: std::sync::OnceLock<KeptLabel>,
 }
 
 /// A limit as it is written in a header, kept so that it is worked out once.
@@ -85,6 +85,9 @@ pub(crate) struct Label {
     /// How much of the item is the name.
     pub(crate) name_length: usize,
 }
+
+#[cfg(feature = "tower")]
+type KeptLabel = std::borrow::Cow<'static, Label>;
 
 impl Limit {
     /// `rule`, with one allowance for each of `by`. Use is kept under `name`, so it carries over to
@@ -185,7 +188,7 @@ impl Limit {
 
     #[cfg(feature = "tower")]
     #[inline(always)]
-    pub(crate) fn label(&self, make: fn(&Self) -> Label) -> &Label {
+    pub(crate) fn label(&self, make: fn(&Self) -> KeptLabel) -> &KeptLabel {
         self.0.label.get_or_init(|| make(self))
     }
 
