@@ -54,9 +54,6 @@ impl History {
         }
         let history = match used.div_ceil(per).min(to.0.capacity()) {
             0 => Self::UNUSED,
-            cost if matches!(to.1, Plan::Log(_)) => {
-                Self::Log { entries: vec![Entry { time: at, cost }], as_of: at }
-            }
             cost => Self::Word(with_meter!(to.1, 0, at, |meter| meter.add(cost).word())),
         };
         (history, Kinship::Lost)
