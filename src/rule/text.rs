@@ -157,12 +157,15 @@ fn read_count(text: &str) -> Result<(u64, u64), RuleError> {
 
 fn read_period(text: &str) -> Result<Duration, RuleError> {
     let bad = || RuleError::BadPeriod(text.to_owned());
+    let mut duration = text.replace('_', "");
     // humantime would read "1 5 min" as 15 minutes.
     let split_number = |w: &[u8]| w[0].is_ascii_digit() && w[1] == b' ' && w[2].is_ascii_digit();
-    if text.as_bytes().windows(3).any(split_number) {
+    // It panics if several terms add up to 2^64 seconds, which those of ten digits cannot.
+    let numbers = || duration.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty());
+    let huge_sum = numbers().count() > 1 && numbers().any(|number| number.len() > 10);
+    if huge_sum || duration.as_bytes().windows(3).any(split_number) {
         return Err(bad());
     }
-    let mut duration = text.replace('_', "");
     for (long, short) in [("millisecond", "ms"), ("microsecond", "us"), ("nanosecond", "ns")] {
         duration = duration.replace(&format!("{long}s"), short).replace(long, short);
     }
