@@ -183,6 +183,17 @@ impl fmt::Debug for Decision {
     }
 }
 
+/// The end of a wait: the cost is taken and its turn has come, so there is nothing left to check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Granted(pub(crate) Decision);
+
+impl Granted {
+    /// The decision, with its figures.
+    pub fn decision(&self) -> Decision {
+        self.0
+    }
+}
+
 /// The error of a reservation or a wait that was refused. Nothing was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Denied(pub(crate) Decision);

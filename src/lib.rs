@@ -22,10 +22,18 @@ pub mod store;
 pub use clock::TokioClock;
 pub use clock::{Clock, FakeClock, SystemClock};
 pub use composite::{Claims, Composite, Report};
-pub use decision::{Decision, Denied, Outcome};
+pub use decision::{Decision, Denied, Granted, Outcome};
 pub use key::{DefaultHasher, Key, KeyHasher, Lookup};
 #[cfg(feature = "tokio")]
 pub use limiter::Paced;
 pub use limiter::{Builder, Held, Keyless, Limiter, RateLimiter, Reservation, Settle, Stats};
 pub use rule::{Algorithm, Rule, RuleError};
 pub use table::WhenFull;
+
+/// The manual's examples, as doctests.
+#[cfg(all(doctest, feature = "axum", feature = "config", feature = "redis"))]
+#[doc = include_str!("../docs/usage.md")]
+#[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/http.md")]
+#[doc = include_str!("../docs/fleets.md")]
+mod manual {}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Composite;
 use super::joint::{self, Parts, Taken, decide};
 use crate::clock::Clock;
-use crate::decision::{Decision, Denied};
+use crate::decision::{Decision, Denied, Granted};
 use crate::key::{Key, KeyHasher};
 use crate::limiter::wait::{Joined, Line, Waiter};
 use crate::limiter::{Limiter, Mode, RateLimiter};
@@ -46,7 +46,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
     ///
     /// # Errors
     /// At once, if the cost can never fit one of the limits.
-    pub fn wait<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Decision, Denied>
+    pub fn wait<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Granted, Denied>
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
@@ -62,12 +62,12 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
         key: &Q,
         cost: u64,
         timeout: Duration,
-    ) -> Result<Decision, Denied>
+    ) -> Result<Granted, Denied>
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
         self.check_repeats(key, cost)?;
-        let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
+        let Some(line) = self.line(key, cost) else { return Ok(Granted(Decision::UNLIMITED)) };
         let clock = line.clock;
         Waiter::new(line, timeout).block_on(clock)
     }
@@ -77,7 +77,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
     /// # Errors
     /// At once, if the cost can never fit one of the limits.
     #[cfg(feature = "tokio")]
-    pub async fn wait_async<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Decision, Denied>
+    pub async fn wait_async<Q: ?Sized>(&self, key: &Q, cost: u64) -> Result<Granted, Denied>
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
@@ -94,12 +94,12 @@ impl<K: Key, C: Clock, S: KeyHasher> Composite<Limiter<K, C, S>> {
         key: &Q,
         cost: u64,
         timeout: Duration,
-    ) -> Result<Decision, Denied>
+    ) -> Result<Granted, Denied>
     where
         Limiter<K, C, S>: RateLimiter<Q>,
     {
         self.check_repeats(key, cost)?;
-        let Some(line) = self.line(key, cost) else { return Ok(Decision::UNLIMITED) };
+        let Some(line) = self.line(key, cost) else { return Ok(Granted(Decision::UNLIMITED)) };
         let clock = line.clock;
         Waiter::new(line, timeout).run(clock).await
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::interface::delegate;
 use super::{Held, Limiter, RateLimiter, Reservation};
 use crate::clock::{Clock, SystemClock};
-use crate::decision::{Decision, Denied};
+use crate::decision::{Decision, Denied, Granted};
 use crate::rule::Rule;
 
 /// One limit with no keys and no map: for a whole server, or for one connection.
@@ -89,7 +89,7 @@ impl<C: Clock> Keyless<C> {
     ///
     /// # Errors
     /// At once, if the cost can never fit.
-    pub fn wait(&self, cost: u64) -> Result<Decision, Denied> {
+    pub fn wait(&self, cost: u64) -> Result<Granted, Denied> {
         self.0.wait(&(), cost)
     }
 
@@ -97,7 +97,7 @@ impl<C: Clock> Keyless<C> {
     ///
     /// # Errors
     /// As soon as it is known that the wait would be longer.
-    pub fn wait_timeout(&self, cost: u64, timeout: Duration) -> Result<Decision, Denied> {
+    pub fn wait_timeout(&self, cost: u64, timeout: Duration) -> Result<Granted, Denied> {
         self.0.wait_timeout(&(), cost, timeout)
     }
 
@@ -106,7 +106,7 @@ impl<C: Clock> Keyless<C> {
     /// # Errors
     /// At once, if the cost can never fit.
     #[cfg(feature = "tokio")]
-    pub async fn wait_async(&self, cost: u64) -> Result<Decision, Denied> {
+    pub async fn wait_async(&self, cost: u64) -> Result<Granted, Denied> {
         self.0.wait_async(&(), cost).await
     }
 
@@ -119,7 +119,7 @@ impl<C: Clock> Keyless<C> {
         &self,
         cost: u64,
         timeout: Duration,
-    ) -> Result<Decision, Denied> {
+    ) -> Result<Granted, Denied> {
         self.0.wait_timeout_async(&(), cost, timeout).await
     }
 

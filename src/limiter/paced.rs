@@ -9,10 +9,10 @@ use pin_project_lite::pin_project;
 
 use super::Limiter;
 use crate::clock::Clock;
-use crate::decision::{Decision, Denied};
+use crate::decision::{Denied, Granted};
 use crate::key::{Key, KeyHasher, Lookup, Whole};
 
-type Turn = Pin<Box<dyn Future<Output = Result<Decision, Denied>> + Send>>;
+type Turn = Pin<Box<dyn Future<Output = Result<Granted, Denied>> + Send>>;
 
 pin_project! {
     /// The stream that [`Limiter::pace`] returns.

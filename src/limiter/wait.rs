@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{Limiter, Receipt};
 use crate::algorithm::Op;
 use crate::clock::Clock;
-use crate::decision::{Decision, Denied, nanos};
+use crate::decision::{Decision, Denied, Granted, nanos};
 use crate::key::{Key, KeyHasher, Lookup};
 
 /// Something to wait for.
@@ -47,7 +47,7 @@ impl<L: Line> Waiter<L> {
     }
 
     #[inline(never)]
-    pub(crate) fn block_on(mut self, clock: &impl Clock) -> Result<Decision, Denied> {
+    pub(crate) fn block_on(mut self, clock: &impl Clock) -> Result<Granted, Denied> {
         loop {
             match self.step(clock) {
                 ControlFlow::Break(result) => return result,
@@ -58,7 +58,7 @@ impl<L: Line> Waiter<L> {
 
     #[cfg(feature = "tokio")]
     #[inline]
-    pub(crate) async fn run(mut self, clock: &impl Clock) -> Result<Decision, Denied> {
+    pub(crate) async fn run(mut self, clock: &impl Clock) -> Result<Granted, Denied> {
         loop {
             match self.step(clock) {
                 ControlFlow::Break(result) => return result,
@@ -69,17 +69,17 @@ impl<L: Line> Waiter<L> {
 
     /// The result, or the clock reading to sleep until.
     #[inline(never)]
-    fn step(&mut self, clock: &impl Clock) -> ControlFlow<Result<Decision, Denied>, u64> {
+    fn step(&mut self, clock: &impl Clock) -> ControlFlow<Result<Granted, Denied>, u64> {
         if let Some((decision, _)) = self.turn.take()
             && !self.line.is_blocked()
         {
-            return ControlFlow::Break(Ok(decision.after_delay()));
+            return ControlFlow::Break(Ok(Granted(decision.after_delay())));
         }
         let within =
             self.deadline.map_or(self.timeout, |deadline| deadline.saturating_sub(clock.now()));
         let Joined { decision, reading, ticket } = self.line.join(within);
         if decision.is_allowed() && decision.wait() == 0 {
-            return ControlFlow::Break(Ok(decision));
+            return ControlFlow::Break(Ok(Granted(decision)));
         }
         self.deadline.get_or_insert(reading.saturating_add(self.timeout));
         if decision.is_allowed() {
@@ -143,7 +143,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         &self,
         key: &Q,
         cost: u64,
-    ) -> Result<Decision, Denied> {
+    ) -> Result<Granted, Denied> {
         self.wait_timeout(key, cost, Duration::MAX)
     }
 
@@ -158,9 +158,9 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         key: &Q,
         cost: u64,
         timeout: Duration,
-    ) -> Result<Decision, Denied> {
+    ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(decision),
+            Some(decision) => Ok(Granted(decision)),
             None => self.waiter(key, cost, timeout).block_on(self.clock()),
         }
     }
@@ -178,9 +178,9 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         &self,
         key: &Q,
         cost: u64,
-    ) -> Result<Decision, Denied> {
+    ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(decision),
+            Some(decision) => Ok(Granted(decision)),
             None => self.waiter(key, cost, Duration::MAX).run(self.clock()).await,
         }
     }
@@ -196,9 +196,9 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         key: &Q,
         cost: u64,
         timeout: Duration,
-    ) -> Result<Decision, Denied> {
+    ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(decision),
+            Some(decision) => Ok(Granted(decision)),
             None => self.waiter(key, cost, timeout).run(self.clock()).await,
         }
     }

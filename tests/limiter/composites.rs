@@ -100,7 +100,10 @@ fn a_limiter_named_twice_is_charged_twice_or_refused_whole() {
 #[test]
 fn no_limits_allow_everything() {
     assert_eq!(Composite::<Fake>::of([]).allow_n(KEY, u64::MAX).outcome(), Now);
-    assert_eq!(Composite::<Fake>::of([]).wait(KEY, 1).map(|decision| decision.outcome()), Ok(Now));
+    assert_eq!(
+        Composite::<Fake>::of([]).wait(KEY, 1).map(|decision| decision.decision().outcome()),
+        Ok(Now)
+    );
     assert_eq!(Claims::new().allow().outcome(), Now);
 }
 

@@ -33,10 +33,10 @@ fn endings<T, E>(
 fn a_wait_ends_at_the_instant_that_the_cost_fits() {
     for rule in each_algorithm(4, secs(8)) {
         let (limiter, clock) = limiter_under(rule);
-        assert_eq!(limiter.wait(KEY, 4).unwrap().outcome(), Outcome::Now);
+        assert_eq!(limiter.wait(KEY, 4).unwrap().decision().outcome(), Outcome::Now);
         assert_eq!(clock.elapsed(), secs(0), "{rule}");
         let due = limiter.peek(KEY, 4).retry_after().unwrap();
-        assert_eq!(limiter.wait(KEY, 4).unwrap().outcome(), Outcome::Now);
+        assert_eq!(limiter.wait(KEY, 4).unwrap().decision().outcome(), Outcome::Now);
         assert_eq!((clock.elapsed(), left(&limiter)), (due, 0), "{rule}");
     }
 }
@@ -128,7 +128,7 @@ fn a_composite_waits_for_its_slowest_limit() {
         limiters(["2/s", "sliding-log 2/min", "leaky-queue 1/s burst 9"].map(rule));
     let all = Composite::of(parts);
     for second in [0, 1, 60] {
-        assert_eq!(all.wait(KEY, 1).unwrap().outcome(), Outcome::Now);
+        assert_eq!(all.wait(KEY, 1).unwrap().decision().outcome(), Outcome::Now);
         assert_eq!(clock.elapsed(), secs(second));
     }
     assert_eq!(all.wait(KEY, 3).unwrap_err().decision().outcome(), Outcome::Never);
@@ -159,15 +159,15 @@ fn futures_and_streams_are_send() {
     let both = Composite::of([names.clone(), names.clone()]);
     let across_await = async {
         let reservation = names.reserve("alice", 1)?;
-        let _ = names.wait_async("alice", 1).await?;
-        let _ = both.wait_async("alice", 1).await?;
-        let _ = keyless.wait_async(1).await?;
+        names.wait_async("alice", 1).await?;
+        both.wait_async("alice", 1).await?;
+        keyless.wait_async(1).await?;
         send(keyless.pace(stream::iter([()]))).next().await;
         reservation.refund();
         names.wait_timeout_async("alice", 1, HOUR).await
     };
     let done = poll(&mut Box::pin(send(across_await)));
-    assert_eq!(done.map(|result| result.unwrap().remaining()), Poll::Ready(5));
+    assert_eq!(done.map(|result| result.unwrap().decision().remaining()), Poll::Ready(5));
 }
 
 #[test]

@@ -82,8 +82,13 @@ impl TableBuilder {
     }
 }
 
+fn dangling(what: &str, name: &Name) -> ConfigError {
+    let cause = format!("no {what} is named {:?}; letter case and spaces count", name.text);
+    name.fault(Dangling, cause)
+}
+
 fn find_tier(tiers: &Names, name: &Name) -> Result<usize, ConfigError> {
-    let missing = || name.fault(Dangling, format!("no tier is named {:?}", name.text));
+    let missing = || dangling("tier", name);
     tiers.get(&name.text).ok_or_else(missing)
 }
 
@@ -169,7 +174,7 @@ impl<'a> Rules<'a> {
             Some(_) => {
                 Err(name.fault(Duplicate, format!("the rule {:?} is listed twice", name.text)))
             }
-            None => Err(name.fault(Dangling, format!("no rule is named {:?}", name.text))),
+            None => Err(dangling("rule", name)),
         };
         names.map(find).collect()
     }

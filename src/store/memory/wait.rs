@@ -56,7 +56,7 @@ impl<C: Clock> MemoryStore<C> {
                 Waiter::new(line, timeout).run(clock).await
             }
         };
-        let whole = result.unwrap_or_else(|denied| denied.decision());
+        let whole = result.map_or_else(|denied| denied.decision(), |granted| granted.decision());
 
         let own = claims.iter().enumerate().map(|(part, claim)| -> Decision {
             if Some(part) == alone {

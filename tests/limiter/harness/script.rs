@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use keypace::{Claims, Composite, Decision, Denied, FakeClock, Outcome, Reservation, Rule};
+use keypace::{
+    Claims, Composite, Decision, Denied, FakeClock, Granted, Outcome, Reservation, Rule,
+};
 
 use super::call::{Call, Open};
 use super::dice::Dice;
@@ -409,6 +411,6 @@ impl<S: Subject<Clock = FakeClock>> Script<S> {
     }
 }
 
-fn verdict(result: Result<Decision, Denied>) -> Result<(), Decision> {
+fn verdict(result: Result<Granted, Denied>) -> Result<(), Decision> {
     result.map(drop).map_err(|denied| denied.decision())
 }

@@ -3,9 +3,9 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use keypace::{Clock, Decision, Denied, Key, Keyless, Limiter, RateLimiter, Rule};
+use keypace::{Clock, Decision, Denied, Granted, Key, Keyless, Limiter, RateLimiter, Rule};
 
-pub(crate) type Wait = Pin<Box<dyn Future<Output = Result<Decision, Denied>> + Send>>;
+pub(crate) type Wait = Pin<Box<dyn Future<Output = Result<Granted, Denied>> + Send>>;
 
 pub(crate) trait Numbered: Key {
     fn numbered(number: usize) -> Self;
@@ -37,7 +37,7 @@ pub(crate) trait Subject: RateLimiter<Self::Key> + Clone + 'static {
     fn block(&self, key: usize, duration: Duration);
     fn change_rule(&self, rule: Rule);
     fn batch(&self, requests: &[(usize, u64)]) -> Vec<Decision>;
-    fn wait_blocking(&self, key: usize, cost: u64, timeout: Duration) -> Result<Decision, Denied>;
+    fn wait_blocking(&self, key: usize, cost: u64, timeout: Duration) -> Result<Granted, Denied>;
     fn wait_future(&self, key: usize, cost: u64, timeout: Duration) -> Wait;
     /// The keys that are left, if it has keys.
     fn evict(&self, idle: Duration) -> Option<usize>;
@@ -72,7 +72,7 @@ impl<K: Numbered, C: Clock> Subject for Limiter<K, C> {
         decisions
     }
 
-    fn wait_blocking(&self, key: usize, cost: u64, timeout: Duration) -> Result<Decision, Denied> {
+    fn wait_blocking(&self, key: usize, cost: u64, timeout: Duration) -> Result<Granted, Denied> {
         self.wait_timeout(&Self::key(key), cost, timeout)
     }
 
@@ -108,7 +108,7 @@ impl<C: Clock> Subject for Keyless<C> {
         requests.iter().map(|&(_, cost)| self.allow_n(cost)).collect()
     }
 
-    fn wait_blocking(&self, _key: usize, cost: u64, timeout: Duration) -> Result<Decision, Denied> {
+    fn wait_blocking(&self, _key: usize, cost: u64, timeout: Duration) -> Result<Granted, Denied> {
         self.wait_timeout(cost, timeout)
     }
 
