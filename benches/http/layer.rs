@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::hint::black_box;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
@@ -51,13 +51,35 @@ fn fixed_fields(mut response: Response) -> Response {
     response
 }
 
-fn calling(
+pub(crate) trait Handler:
+    Service<Request, Response = Response, Error = Infallible> + 'static
+{
+}
+
+impl<S: Service<Request, Response = Response, Error = Infallible> + 'static> Handler for S {}
+
+pub(crate) fn hello() -> impl Handler<Future: Send> + Copy + Send {
+    service_fn(|request: Request| {
+        drop(black_box(request));
+        std::future::ready(Ok("hello".into_response()))
+    })
+}
+
+fn calling(name: &'static str, service: impl Handler) -> Contender<'static> {
+    calling_from(name, vec![[203, 0, 113, 7].into()], service)
+}
+
+/// Sends `service` a request from each of `peers` in turn.
+pub(crate) fn calling_from(
     name: &'static str,
-    mut service: impl Service<Request, Response = Response, Error = Infallible> + 'static,
+    peers: Vec<IpAddr>,
+    mut service: impl Handler,
 ) -> Contender<'static> {
+    let mut next = 0;
     Contender::new(name, move || {
+        next = if next + 1 < peers.len() { next + 1 } else { 0 };
         let mut request = Request::new(Body::empty());
-        request.extensions_mut().insert(ConnectInfo(SocketAddr::from(([203, 0, 113, 7], 4711))));
+        request.extensions_mut().insert(ConnectInfo(SocketAddr::new(peers[next], 4711)));
         let cx = &mut Context::from_waker(Waker::noop());
         assert!(service.poll_ready(cx).is_ready());
         let Poll::Ready(Ok(response)) = pin!(service.call(black_box(request))).poll(cx) else {
@@ -77,10 +99,7 @@ fn report(title: &str, mut contenders: [Contender<'_>; 5]) {
 }
 
 pub(crate) fn run() {
-    let inner = service_fn(|request: Request| {
-        drop(black_box(request));
-        std::future::ready(Ok("hello".into_response()))
-    });
+    let inner = hello();
     let constant = MapResponseLayer::new(fixed_fields);
     report(
         "around a service",

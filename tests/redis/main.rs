@@ -5,6 +5,7 @@ mod cluster;
 mod connecting;
 mod denials;
 mod fleet;
+mod format;
 mod gateway;
 mod keys;
 mod leases;
