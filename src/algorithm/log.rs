@@ -134,7 +134,7 @@ impl Log {
         if word != 0 && is_live(newest) {
             // One slot is left out: the newest entry may be being copied into it.
             let readable = 1 + newest.sequence.min(log.mask());
-            let guess = 1 + (newest.sequence.wrapping_sub(slots.hint()) & log.mask());
+            let guess = (newest.sequence.wrapping_sub(slots.hint()) & log.mask()).max(1);
             // The search ends on the two entries at the border, so neither is loaded again.
             let (mut oldest, mut base) = (newest, 0);
             let entries = first_failing(readable, guess, |age| {
@@ -305,4 +305,80 @@ fn first_failing(end: usize, guess: usize, mut holds: impl FnMut(usize) -> bool)
         stride = stride.saturating_mul(2);
     }
     bad.max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// A ring that counts its loads.
+    struct Counted {
+        slots: [Cell<u128>; 8],
+        oldest: Cell<usize>,
+        loads: Cell<usize>,
+    }
+
+    impl Slots for &Counted {
+        fn count(&self) -> usize {
+            self.slots.len()
+        }
+
+        fn load(&self, slot: usize) -> u128 {
+            self.loads.set(self.loads.get() + 1);
+            self.slots[slot].get()
+        }
+
+        fn hint(&self) -> usize {
+            self.oldest.get()
+        }
+    }
+
+    #[test]
+    fn a_steady_log_goes_round_its_ring_at_two_loads_a_call() {
+        let plan = Log { limit: 6, period: 6 };
+        let ring = Counted { slots: Default::default(), oldest: 0.into(), loads: 0.into() };
+        let mut word = 0;
+        for now in 1..100 {
+            let live = plan.read(word, &ring, now);
+            assert_eq!(live.used(), ((now - 1).min(5), 1));
+            assert!(ring.loads.take() <= 2, "at {now}");
+            ring.slots[live.slot(0)].set(word);
+            let next = live.add(1);
+            assert!(next.newest.sequence < 2 * ring.slots.len());
+            ring.oldest.set(next.slot(next.len() - 1));
+            word = next.word();
+        }
+    }
+
+    #[test]
+    fn a_search_takes_few_probes_however_bad_its_guess() {
+        for (answer, guess) in
+            [(1, 1_000), (1_000, 1), (500, 1), (500, 1_000), (2, 0), (999, 5_000)]
+        {
+            let mut probes = 0;
+            let holds = |at| {
+                probes += 1;
+                at < answer
+            };
+            assert_eq!(first_failing(1_000, guess, holds), answer);
+            assert!(probes <= 20, "{probes} probes for {answer} from {guess}");
+        }
+    }
+
+    #[test]
+    fn thinning_merges_the_older_half_in_pairs() {
+        let mut entries: Vec<_> = (1..=13).map(|time| Entry { time, cost: 10 * time }).collect();
+        thin_out(&mut entries);
+        let left: Vec<_> = entries.iter().map(|entry| (entry.time, entry.cost)).collect();
+        assert_eq!(left[..4], [(2, 30), (4, 70), (6, 110), (7, 70)]);
+        assert_eq!(left.len(), 10);
+    }
+
+    #[test]
+    fn the_largest_ring_s_sequence_fits_its_field() {
+        let sequence = 2 * MAX_SLOTS - 1;
+        assert_eq!(sequence as u64, SEQUENCE_MASK);
+    }
 }

@@ -215,3 +215,58 @@ fn size_for(keys: usize) -> (usize, usize) {
     let slots = (keys * 4).div_ceil(3).next_power_of_two().max(SMALL_MAP);
     (slots, slots / 4 * 3)
 }
+
+#[cfg(all(test, not(keypace_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_maps_stay_half_empty_and_large_ones_a_quarter() {
+        let rows = [
+            (0, (16, 8)),
+            (7, (16, 8)),
+            (8, (32, 16)),
+            (910, (2_048, 1_024)),
+            (911, (4_096, 3_072)),
+            (2_730, (4_096, 3_072)),
+            (2_731, (8_192, 6_144)),
+        ];
+        for (keys, size) in rows {
+            assert_eq!(size_for(keys), size, "{keys}");
+        }
+    }
+
+    /// Swept at 100 misses, with 80 survivors that could be idle at 500, and room for 40 more.
+    fn swept() -> Schedule {
+        Schedule {
+            misses: 100.into(),
+            swept_at: 100.into(),
+            survivors: 80.into(),
+            room: 40.into(),
+            enough_rested_at: 500.into(),
+        }
+    }
+
+    #[test]
+    fn a_sweep_falls_to_one_caller_once_it_is_due() {
+        let rows = [
+            (140, 499, false, false),
+            (141, 499, false, true),
+            (101, 500, false, true),
+            (110, 499, true, false),
+            (111, 499, true, true),
+        ];
+        for (misses, cutoff, full, due) in rows {
+            let schedule = swept();
+            assert_eq!(schedule.claim(misses, cutoff, full), due, "{misses}, {cutoff}, {full}");
+            assert!(!schedule.claim(misses, cutoff, full));
+        }
+    }
+
+    #[test]
+    fn another_shard_is_swept_only_for_keys_at_rest() {
+        let schedule = swept();
+        assert_eq!([499, 500, 500].map(|now| schedule.claim_rested(now)), [false, true, false]);
+        assert!(!Schedule { survivors: 0.into(), ..swept() }.claim_rested(500));
+    }
+}

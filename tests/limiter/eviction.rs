@@ -19,6 +19,9 @@ fn a_call_that_takes_nothing_makes_no_key() {
         limiter.reset(&8);
         assert!(limiter.is_empty(), "{rule}");
     }
+    let (closed, _) = limiter("0/s");
+    closed.charge(KEY, 1);
+    assert!(closed.is_empty());
 }
 
 #[test]

@@ -142,6 +142,16 @@ fn own_types_whose_hashes_collide_are_told_apart_by_eq() {
 }
 
 #[test]
+fn a_batch_tells_apart_keys_whose_hashes_collide() {
+    let (limiter, crowd) = (once_each(), members(1, 6, |n| n));
+    crowd.iter().for_each(|member| limiter.charge(member, 1));
+    limiter.clock().advance(100 * HOUR);
+    for allowed in [true, false] {
+        assert!(limiter.allow_batch(&crowd).iter().all(|it| it.is_allowed() == allowed));
+    }
+}
+
+#[test]
 fn any_number_of_keys_with_one_hash_stay_limited() {
     let (limiter, crowd) = (once_each(), members(1, 1_000, |n| n));
     let round = || admitted(1_000, |member| limiter.allow(&crowd[member as usize]));

@@ -4,6 +4,7 @@ mod algorithms;
 mod cap;
 mod clocks;
 mod composites;
+mod effort;
 mod eviction;
 mod harness;
 mod histories;
