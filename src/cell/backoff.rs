@@ -6,8 +6,6 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::sync::pause;
-
 const SHORTEST: Duration = Duration::from_nanos(125);
 const LONGEST: Duration = Duration::from_micros(8);
 /// A loss within this many pauses of the last one doubles the pause. A later one starts over.
@@ -35,6 +33,6 @@ pub(super) fn step_aside() {
     };
     LAST.set(Some((now + length, length)));
     while now.elapsed() < length {
-        pause(1);
+        std::hint::spin_loop();
     }
 }

@@ -5,196 +5,30 @@
 //! intent: whoever meets it installs an equivalent successor and goes on, so nobody waits.
 
 mod backoff;
+mod call;
 mod era;
 mod home;
 mod link;
 mod log;
+mod node;
 mod ring;
 mod word;
 
-use std::sync::Arc;
-
+pub(crate) use call::{Apart, Call, Verdict};
 pub(crate) use era::{Era, Eras, Ruling};
 pub(crate) use home::{Home, NoRoom, block, renew, reset, run};
 pub(crate) use link::Birth;
+pub(crate) use node::{Node, State};
 pub(crate) use ring::collect_garbage;
 
+use self::call::Terms;
 use self::link::{Link, Linked, Own};
 use self::log::Log;
-use self::ring::Ring;
 use self::word::{Frozen, Step};
-use crate::algorithm::{History, Kinship, Layout, Mark, Meter, Op, Plan, Request, judge};
+use crate::algorithm::{History, Layout, Op, Plan, Request};
 use crate::clock::{LATEST_TIME, Now, Source};
 use crate::decision::Decision;
-use crate::sync::{AtomicU128, Ordering};
-
-/// A key with its state. The fields are flat so that a `u64` key makes it 32 bytes.
-pub(crate) struct Node<T> {
-    word: AtomicU128,
-    link: Link,
-    pub(crate) key: T,
-}
-
-impl<T> Node<T> {
-    #[inline]
-    pub(crate) fn new(key: T, state: State) -> Self {
-        let State { era, birth, blocked_until, history } = state;
-        let word = match history {
-            History::Word(word) => word,
-            History::Log { entries, as_of } => Ring::new(entries, as_of).into_word(),
-        };
-        Self {
-            word: AtomicU128::new(word),
-            link: Link::new(Own { era, birth, blocked_until }),
-            key,
-        }
-    }
-
-    /// Brings the node into the cache. In a loop that does nothing else, the misses overlap.
-    #[inline(always)]
-    pub(crate) fn touch(&self) {
-        if !cfg!(keypace_loom) {
-            std::hint::black_box((self.word.load(Ordering::Relaxed), self.link.bits()));
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn cell(&self) -> Cell<'_> {
-        Cell { word: &self.word, link: &self.link }
-    }
-}
-
-impl<T> Drop for Node<T> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.cell().log().is_some() {
-            ring::release(&mut self.word);
-        }
-    }
-}
-
-/// Everything in a cell, as a plain value.
-pub(crate) struct State {
-    pub(crate) era: Arc<Era>,
-    birth: Birth,
-    blocked_until: u64,
-    history: History,
-}
-
-impl State {
-    #[inline]
-    pub(crate) fn unused(era: Arc<Era>, birth: Birth) -> Self {
-        Self { era, birth, blocked_until: 0, history: History::UNUSED }
-    }
-
-    /// Moves to `era` at the instant `at`. Earlier reservations lapse, by a new birth, where their
-    /// cost can no longer be told apart.
-    pub(crate) fn carry(self, era: Arc<Era>, at: u64, new_birth: impl FnOnce() -> Birth) -> Self {
-        let (history, kinship) =
-            self.history.carry((&self.era.rule, &self.era.plan), (&era.rule, &era.plan), at);
-        let birth = if kinship == Kinship::Same { self.birth } else { new_birth() };
-        Self { era, birth, history, ..self }
-    }
-}
-
-/// A request on its way to a cell.
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub(crate) request: Request,
-    pub(crate) now: Now,
-    /// For a refund, the cell that it must go to.
-    pub(crate) birth: Option<Birth>,
-}
-
-impl Call {
-    #[inline(always)]
-    pub(crate) fn new(op: Op, cost: u64, now: Now) -> Self {
-        Self { request: Request { op, cost }, now, birth: None }
-    }
-}
-
-/// A decision, and what it takes to undo it or to wait for it.
-#[derive(Clone, Copy)]
-pub(crate) struct Verdict {
-    pub(crate) decision: Decision,
-    /// The clock reading from which the decision's spans count.
-    pub(crate) reading: u64,
-    pub(crate) mark: Mark,
-    /// `None` if no cell was involved.
-    pub(crate) birth: Option<Birth>,
-    /// What is left of a block, in nanoseconds.
-    pub(crate) blocked_for: u64,
-}
-
-impl Verdict {
-    pub(crate) fn without_cell(decision: Decision, now: Now) -> Self {
-        Self {
-            decision: decision.later_by(now.lag),
-            reading: now.nanos - now.lag,
-            mark: Mark::default(),
-            birth: None,
-            blocked_for: 0,
-        }
-    }
-}
-
-/// A value that goes to or from a function that is not inlined. Without a type of its own, it would
-/// share its memory with the inlined path's, and every figure would be worked out, read or not.
-pub(crate) struct Apart<T>(pub(crate) T);
-
-/// The parts of a cell that calls cannot change.
-#[derive(Clone, Copy)]
-struct Terms {
-    birth: Birth,
-    blocked_until: u64,
-}
-
-impl Terms {
-    /// How much of a block is left. Charges and refunds are accounts, which a block does not stop.
-    #[inline(always)]
-    fn blocked_for(self, call: &Call) -> u64 {
-        match call.request.op {
-            Op::Charge | Op::Refund(_) => 0,
-            _ => self.blocked_until.saturating_sub(call.now.nanos),
-        }
-    }
-
-    /// Judges `call` on the meter that `read` gives for an instant.
-    #[inline(always)]
-    fn judge<M: Meter>(self, call: &Call, read: impl FnOnce(u64) -> M) -> (M, Option<M>, Verdict) {
-        let blocked_for = self.blocked_for(call);
-        let meter = read(call.now.nanos + blocked_for);
-        let (next, decision) = judge(meter, call.request, blocked_for);
-        let verdict = Verdict {
-            decision: decision.later_by(call.now.lag),
-            reading: meter.now() - blocked_for - call.now.lag,
-            mark: next.unwrap_or(meter).mark(),
-            birth: Some(self.birth),
-            blocked_for,
-        };
-        (meter, next, verdict)
-    }
-
-    /// What `call` does to the word `seen`. `Retry` asks for a clock reading that can be `trusted`
-    /// to be newer than the word.
-    #[inline(always)]
-    fn step(self, plan: &impl Layout, seen: u128, call: &Call, trusted: bool) -> Step<Verdict> {
-        let (meter, next, verdict) = self.judge(
-            call,
-            #[inline(always)]
-            |now| plan.at(seen, now),
-        );
-        // A cell with no time of its own may replace one that was evicted while this call stalled,
-        // and must not be backdated.
-        if !trusted && (seen == 0 || (meter.doubts_denial() && !verdict.decision.is_allowed())) {
-            return Step::Retry;
-        }
-        match next {
-            Some(next) => Step::Swap(next.word(), verdict),
-            None => Step::Keep(verdict),
-        }
-    }
-}
+use crate::sync::AtomicU128;
 
 /// A node's state, seen without its key.
 #[derive(Clone, Copy)]

@@ -19,6 +19,3 @@ pub(crate) use interned::AtomicU128;
 pub(crate) use latest::Latest;
 pub(crate) use once::OnceLock;
 pub(crate) use swap::{ArcSwap, ArcSwapOption};
-
-/// Does not yield: a thread that needs another to move must spin until loom fails the model.
-pub(crate) fn pause(_rounds: u32) {}
