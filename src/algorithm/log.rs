@@ -353,6 +353,14 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_that_was_just_added_can_be_waited_for() {
+        let plan = Log { limit: 6, period: 6 };
+        let first = plan.read(0, NoSlots, 10).add(4);
+        let second = plan.read(first.word(), NoSlots, 12).add(2);
+        assert_eq!([first.wait_for(3), second.wait_for(1)], [6, 4]);
+    }
+
+    #[test]
     fn a_search_takes_few_probes_however_bad_its_guess() {
         for (answer, guess) in
             [(1, 1_000), (1_000, 1), (500, 1), (500, 1_000), (2, 0), (999, 5_000)]

@@ -306,3 +306,24 @@ impl<'a, T: Key, S: BuildHasher + Clone, Q: Lookup<T, Via> + ?Sized, Via> Home
         Birth::new(self.table.schedules[self.shard()].count())
     }
 }
+
+#[cfg(all(test, not(keypace_loom)))]
+mod tests {
+    use super::*;
+    use crate::key::DefaultHasher;
+
+    /// Calls look before they claim, so only a race gets as far as a claim that fails.
+    #[test]
+    fn places_run_out_at_the_cap_however_late_the_crowd_is_noticed() {
+        let sizing = Sizing { max_keys: 3_000, expected_keys: 0 };
+        let table = Table::<u64, _>::new(DefaultHasher::default(), sizing);
+        for taken in 0..3_000 {
+            assert_eq!(table.crowded.load(Ordering::Relaxed), taken > 1_500);
+            assert!(table.claim_place());
+        }
+        for noticed in [true, false] {
+            table.crowded.store(noticed, Ordering::Relaxed);
+            assert_eq!((table.claim_place(), table.len()), (false, 3_000));
+        }
+    }
+}

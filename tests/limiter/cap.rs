@@ -154,6 +154,16 @@ fn the_cap_holds_under_concurrent_inserts() {
 }
 
 #[test]
+fn a_waiter_at_the_cap_gets_in_on_time_after_the_clock_stepped_back() {
+    let limiter = builder::<u64>(rule("1/s")).max_keys(1).when_full(WhenFull::Deny).build();
+    limiter.clock().set(secs(10));
+    spend(&limiter, 1);
+    limiter.clock().set(secs(5));
+    limiter.wait(&8, 1).unwrap();
+    assert_eq!(keypace::Clock::now(limiter.clock()), 11_000_000_000);
+}
+
+#[test]
 fn wild_sizes_are_harmless() {
     for (max_keys, expected_keys) in [(usize::MAX, 0), (usize::MAX, usize::MAX), (3, usize::MAX)] {
         let limiter = builder(rule("1/h")).max_keys(max_keys).expected_keys(expected_keys).build();

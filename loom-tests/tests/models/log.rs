@@ -49,6 +49,15 @@ fn wrap_around_against_a_stalled_writer() {
 }
 
 #[test]
+fn a_whole_lap_against_a_stalled_writer() {
+    #[rustfmt::skip]
+    const LAP: &[Step] = &[
+        Tick(7), Allow(1), Tick(7), Allow(1), Tick(7), Allow(1), Tick(7), Allow(1), Tick(7), Allow(1),
+    ];
+    log(3).given(&[Allow(1), Tick(7), Allow(1)]).preemptions(1).race(&[&[Allow(1)], LAP]);
+}
+
+#[test]
 fn shrinking_against_a_writer() {
     log(5).given(EXPIRED).race(&[&[Allow(1)], &[Allow(2)]]);
 }
