@@ -355,7 +355,8 @@ mod tests {
     #[test]
     fn an_entry_that_was_just_added_can_be_waited_for() {
         let plan = Log { limit: 6, period: 6 };
-        let first = plan.read(0, NoSlots, 10).add(4);
+        let expired = plan.read(0, NoSlots, 1).add(5).word();
+        let first = plan.read(expired, NoSlots, 10).add(4);
         let second = plan.read(first.word(), NoSlots, 12).add(2);
         assert_eq!([first.wait_for(3), second.wait_for(1)], [6, 4]);
     }

@@ -213,3 +213,35 @@ impl Ruling<'_> {
         }
     }
 }
+
+#[cfg(all(test, not(keypace_loom)))]
+mod tests {
+    use super::*;
+    use crate::algorithm::History;
+    use crate::clock::{FakeClock, Timer};
+
+    fn hourly(limit: u32) -> Rule {
+        format!("{limit}/h").parse().unwrap()
+    }
+
+    #[test]
+    fn a_long_chain_is_dropped_on_a_small_stack() {
+        let (eras, clock) = (Eras::new(hourly(1)), Timer::new(FakeClock::new()));
+        let (first, gone) = (eras.current(), Arc::downgrade(&eras.current()));
+        (2..CUT_EVERY).for_each(|limit| _ = eras.begin(hourly(limit), &clock));
+        let small = std::thread::Builder::new().stack_size(64 << 10);
+        small.spawn(|| drop(first)).unwrap().join().unwrap();
+        assert!(gone.upgrade().is_none());
+    }
+
+    /// A conversion would cap the debt.
+    #[test]
+    fn an_equal_rule_converts_nothing() {
+        const IN_DEBT: u128 = 1 << 60;
+        let (same, clock) = (Era::new(hourly(1)), Timer::new(FakeClock::new()));
+        let unused = State::unused(Era::new(hourly(1)), Birth::new(0));
+        let state = State { history: History::Word(IN_DEBT), ..unused };
+        let state = Ruling::Given(&same).catch_up(state, Some(&clock), || Birth::new(1));
+        assert!(matches!(state.history, History::Word(IN_DEBT)));
+    }
+}

@@ -92,3 +92,16 @@ fn spread(hash: u64) -> u64 {
     let product = u128::from(hash) * 0x9E37_79B9_7F4A_7C15;
     product as u64 ^ (product >> 64) as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn hashes_that_differ_in_few_bits_reach_most_shards_and_slots() {
+        for (from, to) in [(0, 40), (52, 0)] {
+            let reached = (0..4_096).map(|hash| super::spread(hash << from) >> to & 511);
+            assert!(HashSet::<_>::from_iter(reached).len() > 400, "from bit {from}");
+        }
+    }
+}

@@ -135,3 +135,49 @@ impl<T, F: Fn(&Node<T>) -> bool> Equivalent<Entry<T>> for Probe<F> {
         (self.is)(&entry.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::cell::{Birth, Era, State};
+    use crate::key::DefaultHasher;
+
+    thread_local! {
+        static HASHES: Cell<u64> = const { Cell::new(0) };
+    }
+
+    #[derive(PartialEq, Eq)]
+    struct Counted(u64);
+
+    impl Hash for Counted {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            HASHES.set(HASHES.get() + 1);
+            self.0.hash(state);
+        }
+    }
+
+    fn node(key: u64) -> Node<Counted> {
+        Node::new(Counted(key), State::unused(Era::new("1/s".parse().unwrap()), Birth::new(0)))
+    }
+
+    #[test]
+    fn a_node_is_replaced_or_removed_only_while_it_is_the_key_s() {
+        let (domain, hashing) = (Domain::new(), Hashing(DefaultHasher::default()));
+        let (hash, map, guard) = (hashing.of(&7u64), Map::new(&domain, hashing, 0), &domain.pin());
+        assert!(map.insert(node(7), guard));
+        let old = map.get(hash, |_| true, guard).unwrap();
+        assert!(map.replace(old, node(7), guard));
+        assert!(!map.replace(old, node(7), guard) && !map.remove(hash, old, guard));
+    }
+
+    #[test]
+    fn a_map_that_has_grown_moves_no_key_until_it_is_full() {
+        let domain = Domain::new();
+        let (map, guard) = (Map::new(&domain, Hashing(DefaultHasher::default()), 0), &domain.pin());
+        map.grow_to(4_096, guard);
+        assert!((0..2_100).all(|key| map.insert(node(key), guard)));
+        assert_eq!((HASHES.take(), map.len()), (2_100, 2_100));
+    }
+}

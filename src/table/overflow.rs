@@ -122,7 +122,8 @@ impl<K> Overflow<K> {
         if self.when_full != WhenFull::Share {
             return Err(NoRoom);
         }
-        // Keys under different rules must not share: the cell would convert back and forth.
+        // Keys under different rules must not share: the cell would convert back and forth. Only
+        // limiters have coarse keys, and they have one rule.
         let salt = match ruling {
             Ruling::Given(era) | Ruling::Kept(era) => self.hasher.hash_one(era.rule),
             Ruling::Latest(_) | Ruling::Own => 0,
@@ -132,8 +133,7 @@ impl<K> Overflow<K> {
         };
         let coarse = self.coarsen.as_ref().map(|coarsen| coarsen(&key.to_key(), &self.digester));
         if let Some(id) = coarse.filter(|_| from != Place::Shared)
-            && let Ok(result) =
-                action(self.coarse.get_or_init(table(self.max_coarse_keys)), id ^ salt)
+            && let Ok(result) = action(self.coarse.get_or_init(table(self.max_coarse_keys)), id)
         {
             return Ok((result, Place::Coarse));
         }

@@ -64,6 +64,19 @@ impl Schedule {
         claimed
     }
 
+    /// Sets the next sweep, for a map with `room` keys whose survivors rest at the times in `rested`.
+    fn plan(&self, shard: usize, rested: &mut [u64], room: usize, now: u64) {
+        let survivors = rested.len();
+        // From a half to seven eighths, by shard: with one share for all, sweeps would come in waves.
+        let share = survivors * (MAX_SHARDS + shard * 3 / 4) / (2 * MAX_SHARDS);
+        let enough_at = if survivors == 0 { now } else { *rested.select_nth_unstable(share).1 };
+        let small = |count: usize| count.min(i32::MAX as usize) as u32;
+        self.survivors.store(small(survivors), Ordering::Relaxed);
+        self.room.store(small(room - survivors), Ordering::Relaxed);
+        // A floor of 1 keeps a clock at zero from making every miss a sweep.
+        self.enough_rested_at.store(enough_at.max(1), Ordering::Relaxed);
+    }
+
     /// As `claim`, for a miss in another shard: only keys at rest make a sweep due.
     #[inline]
     fn claim_rested(&self, cutoff: u64) -> bool {
@@ -183,31 +196,21 @@ impl<T: Key, S: BuildHasher + Clone> Table<T, S> {
         self.counts.keys.fetch_sub(evicted, Ordering::Relaxed);
         self.counts.evicted.fetch_add(evicted as u64, Ordering::Relaxed);
 
-        let survivors = rested.len();
-        let (slots, room) = size_for(survivors.max(self.expected_per_shard() * 8 / 9));
+        let (slots, room) = size_for(rested.len(), self.expected_per_shard());
         if let Some(map) = map {
             if !self.is_full() {
                 map.grow_to(slots, guard);
             }
             map::flush(guard);
         }
-        // From a half to seven eighths, by shard: with one share for all, sweeps would come in waves.
-        let share = survivors.saturating_sub(1) * (MAX_SHARDS + shard * 3 / 4) / (2 * MAX_SHARDS);
-        let enough_rested_at =
-            if survivors == 0 { now } else { *rested.select_nth_unstable(share).1 };
-        let schedule = &self.schedules[shard];
-        let small = |count: usize| count.min(i32::MAX as usize) as u32;
-        schedule.survivors.store(small(survivors), Ordering::Relaxed);
-        schedule.room.store(small(room - survivors), Ordering::Relaxed);
-        // A floor of 1 keeps a clock at zero from making every miss a sweep.
-        schedule.enough_rested_at.store(enough_rested_at.max(1), Ordering::Relaxed);
+        self.schedules[shard].plan(shard, &mut rested, room, now);
         evicted
     }
 }
 
 /// The slots that a map of `keys` should have, and the keys that it may reach before it grows again.
-fn size_for(keys: usize) -> (usize, usize) {
-    let keys = keys + keys / 8 + 1;
+fn size_for(keys: usize, expected: usize) -> (usize, usize) {
+    let keys = expected.max(keys + keys / 8 + 1);
     let sparse = (keys * 2).next_power_of_two().max(16);
     if sparse < SMALL_MAP {
         return (sparse, sparse / 2);
@@ -232,18 +235,24 @@ mod tests {
             (2_731, (8_192, 6_144)),
         ];
         for (keys, size) in rows {
-            assert_eq!(size_for(keys), size, "{keys}");
+            assert_eq!(size_for(keys, 0), size, "{keys}");
         }
+        assert_eq!(size_for(1, 3_072), (4_096, 3_072));
     }
 
-    /// Swept at 100 misses, with 80 survivors that could be idle at 500, and room for 40 more.
+    /// Swept at 100 misses, with 80 survivors of which half could be idle at 500, and room for 40 more.
     fn swept() -> Schedule {
-        Schedule {
-            misses: 100.into(),
-            swept_at: 100.into(),
-            survivors: 80.into(),
-            room: 40.into(),
-            enough_rested_at: 500.into(),
+        let schedule = Schedule { swept_at: 100.into(), ..Schedule::default() };
+        schedule.plan(0, &mut Vec::from_iter(460..540), 120, 0);
+        schedule
+    }
+
+    #[test]
+    fn later_shards_wait_for_more_of_their_keys() {
+        for (shard, share) in [(0, 512), (256, 704), (511, 895)] {
+            let schedule = Schedule::default();
+            schedule.plan(shard, &mut Vec::from_iter(0..1_024), 2_048, 0);
+            assert_eq!(schedule.enough_rested_at.into_inner(), share);
         }
     }
 

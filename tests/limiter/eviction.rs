@@ -85,6 +85,27 @@ fn a_burst_of_keys_is_cleared_by_a_trickle() {
     assert_eq!(limiter.len(), 1_000);
 }
 
+/// The figures of `docs/memory.md`.
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn the_estimate_of_bytes_counts_each_part() {
+    let (limiter, _) = limiter("sliding-log 100/h");
+    let mut bytes = limiter.stats().bytes;
+    assert!((70..85).contains(&(bytes >> 10)), "{bytes}");
+    let mut growth = |step: &dyn Fn(&u64)| {
+        (0..4).for_each(|key| step(&key));
+        (limiter.stats().bytes - std::mem::replace(&mut bytes, limiter.stats().bytes)) / 4
+    };
+    assert_eq!(growth(&|key| limiter.charge(key, 1)), 48 + 18);
+    assert_eq!(growth(&|key| limiter.charge(key, 1)), 48 + 4 * 16);
+    assert_eq!(growth(&|key| limiter.block_for(key, HOUR)), 32);
+
+    let alone = builder::<()>(rule("sliding-log 100/h")).build();
+    let empty = alone.stats().bytes;
+    (0..2).for_each(|_| alone.charge(&(), 1));
+    assert_eq!((empty, alone.stats().bytes - empty), (64, 48 + 4 * 16));
+}
+
 #[test]
 fn reset_forgets_one_key() {
     for rule in each_algorithm(2, HOUR) {

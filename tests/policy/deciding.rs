@@ -167,6 +167,16 @@ fn a_shadow_takes_nothing_from_a_refused_request() {
 }
 
 #[test]
+fn past_the_cap_each_rule_has_all_of_its_own_shared_cells() {
+    let store = MemoryStore::with_clock_and_max_keys(FakeClock::new(), 0);
+    let policy = Policy::with_store(limit("first", "1/min", KeyBy::Key), store).unwrap();
+    let flood = || (0..25_000).filter(|n| policy.check(&key(&n.to_string())).is_allowed()).count();
+    assert_eq!(flood(), 1_024);
+    policy.set_resolver(limit("second", "1/h", KeyBy::Key)).unwrap();
+    assert_eq!(flood(), 1_024);
+}
+
+#[test]
 fn memory_is_bounded_whatever_a_resolver_returns() {
     let wild = |request: &RequestContext<'_>| {
         let name = request.key().unwrap();
