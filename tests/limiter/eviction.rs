@@ -36,8 +36,19 @@ fn a_key_can_go_from_the_instant_that_it_is_as_good_as_new() {
             assert_eq!((limiter.evict_idle(idle), limiter.len()), (0, 1), "{rule}");
             clock.advance(TICK);
             assert_eq!((limiter.evict_idle(idle), limiter.len()), (1, 0), "{rule}");
+            assert_eq!(limiter.stats().evicted, 1, "{rule}");
         }
     }
+}
+
+#[test]
+fn shared_cells_are_counted_and_evicted_too() {
+    let limiter = builder::<u64>(rule("1/h")).max_keys(0).build();
+    admitted(10_000, |key| limiter.allow(&key));
+    let full = limiter.stats().bytes;
+    limiter.clock().advance(HOUR);
+    limiter.evict_idle(Duration::ZERO);
+    assert!(full - limiter.stats().bytes > 1_000 * 48, "{full}");
 }
 
 #[test]

@@ -66,6 +66,18 @@ fn entries_and_rings_are_free_when_evict_idle_returns() {
 }
 
 #[test]
+fn a_logs_earlier_rings_are_free_when_evict_idle_returns() {
+    let heap = Heap::watch();
+    let log = capped(hourly(Algorithm::SlidingLog, 10_000), 10);
+    fill(&log, [7; 120]);
+    // Each leaves a ring of 2 KiB, which is too small to go to the collector by itself.
+    (0..50).for_each(|_| log.reserve(&7, 1).unwrap().refund());
+    log.clock().advance(HOUR);
+    log.evict_idle(Duration::ZERO);
+    assert!(heap.grown() < 32 * KIB, "{}", heap.grown());
+}
+
+#[test]
 fn tables_shrink_again_under_light_traffic() {
     let heap = Heap::watch();
     let limiter = capped(hourly(Algorithm::TokenBucket, 1), 4_000);
