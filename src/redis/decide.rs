@@ -64,7 +64,12 @@ impl Shared {
             && claim.rule.max_lease().is_some()
             && let Some(decision) = self.leases.take(claim, self.now(), |_, decision| decision)
         {
-            return Some(Answer::new(claims, [decision]));
+            let shadow = claim.rule.is_shadow();
+            return Some(if shadow {
+                Answer::new(claims, [decision])
+            } else {
+                Answer::alone(decision)
+            });
         }
         self.recall(claims)
     }

@@ -42,7 +42,7 @@ pub(crate) struct Sizing {
     pub(crate) expected_keys: usize,
 }
 
-/// One cache line, which only its first key writes.
+/// Only its first key and a resize write it, and they disturb no other shard.
 #[repr(align(64))]
 struct Shard<T, S>(OnceLock<Map<T, S>>);
 

@@ -6,7 +6,7 @@ use crate::store::Claim;
 
 /// Past this many entries, a key is simply left to Redis.
 const MAX_ENTRIES: usize = 100_000;
-const INLINE: usize = 160;
+const INLINE: usize = 96;
 
 /// A claim's name and key as bytes, or the digest of those if they are long.
 #[derive(Clone)]
