@@ -8,7 +8,7 @@ use keypace::policy::{
 use keypace::{Limiter, Rule};
 
 use crate::GENEROUS;
-use crate::rounds::{Contender, race};
+use crate::rounds::{Contender, cycling, race};
 
 const OVERRIDES: usize = 100_000;
 
@@ -35,16 +35,6 @@ fn large(rule: Rule) -> Policy {
     Policy::new(table.build().unwrap())
 }
 
-/// Gives `call` each of `keys` in turn.
-fn cycling<'a>(
-    name: &'static str,
-    keys: &'a [String],
-    call: impl Fn(&str) -> bool + 'a,
-) -> Contender<'a> {
-    let mut keys = keys.iter().cycle();
-    Contender::new(name, move || assert!(call(black_box(keys.next().unwrap()))))
-}
-
 fn checking<'a>(
     name: &'static str,
     keys: &'a [String],
@@ -52,7 +42,7 @@ fn checking<'a>(
     path: &'static str,
 ) -> Contender<'a> {
     cycling(name, keys, move |key| {
-        let request = RequestContext::new().with_key(key).with_method("GET");
+        let request = RequestContext::new().with_key(key.as_str()).with_method("GET");
         policy.check(&request.with_endpoint(black_box(path))).is_allowed()
     })
 }
@@ -69,7 +59,7 @@ pub(crate) fn run() {
         let small = Policy::new(table().build().unwrap());
         let two = table().rule(Limit::new("day", rule, KeyBy::Key)).always(["day"]);
         let mut contenders = [
-            cycling("Limiter::allow", &keys, move |key| limiter.allow(key).is_allowed()),
+            cycling("Limiter::allow", &keys, move |key| limiter.allow(key.as_str()).is_allowed()),
             checking("one rule", &keys, small, "/v1/items250"),
             checking("large table, literal route", &keys, large(rule), "/v1/items250"),
             checking("large table, route with a parameter", &keys, large(rule), "/v1/items250/42"),

@@ -1,5 +1,6 @@
 //! Times contenders in turn, so that a change in the machine's speed falls on all alike.
 
+use std::hint::black_box;
 use std::time::Instant;
 
 const ROUNDS: usize = 41;
@@ -14,6 +15,16 @@ impl<'a> Contender<'a> {
     pub(crate) fn new(name: &'static str, mut call: impl FnMut() + 'a) -> Self {
         Self { name, batch: Box::new(move |calls| (0..calls).for_each(|_| call())) }
     }
+}
+
+/// Gives `call`, which must allow, each of `keys` in turn.
+pub(crate) fn cycling<'a, K>(
+    name: &'static str,
+    keys: &'a [K],
+    call: impl Fn(&K) -> bool + 'a,
+) -> Contender<'a> {
+    let mut keys = keys.iter().cycle();
+    Contender::new(name, move || assert!(call(black_box(keys.next().unwrap()))))
 }
 
 /// Each contender's median time for one call, in nanoseconds.

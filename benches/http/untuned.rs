@@ -10,7 +10,7 @@ use keypace::{Algorithm, Limiter, Rule};
 use tower::Layer;
 
 use crate::layer::{calling_from, hello};
-use crate::rounds::{Contender, race};
+use crate::rounds::{cycling, race};
 
 const CALLS: usize = 40_000;
 const KEYS: usize = 10_000;
@@ -42,19 +42,14 @@ fn inputs() -> [Input; 3] {
     ]
 }
 
-fn cycling<'a, T>(calls: &'a [T], call: impl Fn(&T) -> bool + 'a) -> Contender<'a> {
-    let mut calls = calls.iter().cycle();
-    Contender::new("", move || assert!(call(calls.next().unwrap())))
-}
-
 /// `Policy::check`'s time, and `Limiter::allow_n`'s.
 fn policy_beside_limiter(rule: Rule, Input { calls, cost, .. }: &Input) -> Vec<f64> {
     let policy = Policy::new(Limit::new("rule", rule, KeyBy::Key));
     let limiter: Limiter<String> = Limiter::new(rule);
     let check = |key: &String| policy.check(&RequestContext::new().with_key(key).with_cost(*cost));
     let mut contenders = [
-        cycling(calls, |key| check(key).is_allowed()),
-        cycling(calls, |key| limiter.allow_n(key.as_str(), *cost).is_allowed()),
+        cycling("", calls, |key| check(key).is_allowed()),
+        cycling("", calls, |key| limiter.allow_n(key.as_str(), *cost).is_allowed()),
     ];
     race(&mut contenders, CALLS)
 }
@@ -65,7 +60,7 @@ fn layer_beside_limiter(rule: Rule, peers: &[IpAddr]) -> Vec<f64> {
     let mut contenders = [
         calling_from("", peers.to_vec(), RateLimitLayer::by_address(rule).layer(hello())),
         calling_from("", peers.to_vec(), hello()),
-        cycling(peers, |peer| limiter.allow(peer).is_allowed()),
+        cycling("", peers, |peer| limiter.allow(peer).is_allowed()),
     ];
     let times = race(&mut contenders, CALLS);
     vec![times[0] - times[1], times[2]]

@@ -160,7 +160,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         timeout: Duration,
     ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(Granted(decision)),
+            Some(granted) => Ok(granted),
             None => self.waiter(key, cost, timeout).block_on(self.clock()),
         }
     }
@@ -180,7 +180,7 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         cost: u64,
     ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(Granted(decision)),
+            Some(granted) => Ok(granted),
             None => self.waiter(key, cost, Duration::MAX).run(self.clock()).await,
         }
     }
@@ -198,16 +198,16 @@ impl<K: Key, C: Clock, S: KeyHasher> Limiter<K, C, S> {
         timeout: Duration,
     ) -> Result<Granted, Denied> {
         match self.go_at_once(key, cost) {
-            Some(decision) => Ok(Granted(decision)),
+            Some(granted) => Ok(granted),
             None => self.waiter(key, cost, timeout).run(self.clock()).await,
         }
     }
 
     /// Most waits need not wait, and should not pay for setting one up.
     #[inline(always)]
-    fn go_at_once<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) -> Option<Decision> {
+    fn go_at_once<Q: Lookup<K, Via> + ?Sized, Via>(&self, key: &Q, cost: u64) -> Option<Granted> {
         let decision = self.run(key, Op::Book { within: 0 }, cost, None).0.decision;
-        decision.is_allowed().then_some(decision)
+        decision.is_allowed().then_some(Granted(decision))
     }
 
     fn waiter<'a, Q: Lookup<K, Via> + ?Sized, Via>(

@@ -32,7 +32,7 @@ impl<'a> RequestContext<'a> {
     /// Authenticate it first. A client that can make keys up gets a new allowance with each.
     #[inline]
     pub fn with_key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
-        self.key = Some(key.into()).filter(|key| !key.is_empty());
+        self.key = unless_empty(key.into());
         self
     }
 
@@ -116,7 +116,7 @@ impl<'a> RequestContext<'a> {
         address: Option<IpAddr>,
         key: Option<&'a str>,
     ) -> Self {
-        let key = key.filter(|key| !key.is_empty()).map(Cow::Borrowed);
+        let key = key.map(Cow::Borrowed).and_then(unless_empty);
         Self {
             key,
             tier: None,
@@ -132,4 +132,9 @@ impl<'a> RequestContext<'a> {
         let key = self.key().map(|key| Cow::Owned(key.to_owned()));
         RequestContext { key, address: self.address, cost: self.cost, ..Default::default() }
     }
+}
+
+#[inline(always)]
+fn unless_empty(key: Cow<'_, str>) -> Option<Cow<'_, str>> {
+    Some(key).filter(|key| !key.is_empty())
 }

@@ -128,11 +128,12 @@ impl RuleTable {
     #[inline(never)]
     fn apply_readings<'a>(
         &'a self,
-        routes: [Option<usize>; 3],
+        [as_is, others @ ..]: [Option<usize>; 3],
         caller: &Caller<'_>,
         selection: &mut Selection<'a>,
     ) -> u64 {
-        routes.into_iter().fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
+        let routes = [as_is].into_iter().chain(others.into_iter().filter(|&route| route != as_is));
+        routes.fold(0, |cost, route| cost.max(self.apply(route, caller, selection)))
     }
 
     #[inline(always)]

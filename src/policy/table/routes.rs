@@ -124,9 +124,8 @@ impl Matcher {
 
     fn find(&self, path: &Path, method: Option<&str>) -> Option<usize> {
         let path = path.text();
-        self.literal(&path, method).or_else(|| {
-            self.patterned(&path, path.bytes().filter(|&byte| byte == b'/').count(), method)
-        })
+        self.literal(&path, method)
+            .or_else(|| self.patterned(&path, Outline::of(&path).segments, method))
     }
 }
 
